@@ -79,6 +79,7 @@ impl Profile {
             Message::Lost { what, count } => self.lose(what, count),
             Message::Notice(notice) if self.notices.contains(&notice) => {}
             Message::Notice(notice) => self.notices.push(notice),
+            Message::Codelet(_) | Message::Worker(_) => {}
             Message::Finished => self.has_finished = true,
         }
     }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use warpgauge_wire::{Message, encode, greeting};
+use warpgauge_wire::{Message, Protocol, encode};
 
 use crate::host;
 
@@ -28,7 +28,7 @@ impl Link {
         Ok(Self {
             identity: host::file_identity(socket.as_fd()),
             socket: ManuallyDrop::new(socket),
-            unsent: greeting(),
+            unsent: Protocol::REPORT.greeting(),
         })
     }
 

@@ -3,19 +3,44 @@
 
 use std::io::{self, Read};
 
+use serde::Serialize;
+
 use crate::Message;
 
-/// Raised with every change to the encoding of a [`Message`].
-pub const VERSION: u32 = 1;
 pub const MAX_FRAME_BYTES: usize = 64 << 10;
-const MAGIC: [u8; 4] = *b"WGAG";
+
+/// Its version is raised with every change to the encoding of what follows the greeting.
+#[derive(Clone, Copy)]
+pub struct Protocol {
+    magic: [u8; 4],
+    version: u32,
+}
+
+impl Protocol {
+    /// [`Message`]s, from an agent to `run` or `profile`.
+    pub const REPORT: Self = Self { magic: *b"WGAG", version: 2 };
+    /// The types of [`daemon`](crate::daemon). Only the one who connects greets.
+    pub const DAEMON: Self = Self { magic: *b"WGAD", version: 1 };
+
+    pub fn greeting(self) -> Vec<u8> {
+        [self.magic, self.version.to_le_bytes()].concat()
+    }
+
+    pub fn check(self, greeting: [[u8; 4]; 2]) -> Result<(), FrameError> {
+        match (greeting[0] == self.magic, u32::from_le_bytes(greeting[1])) {
+            (false, _) => Err(FrameError::NotAnAgent),
+            (true, theirs) if theirs == self.version => Ok(()),
+            (true, theirs) => Err(FrameError::Version { theirs, ours: self.version }),
+        }
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
     #[error("the peer is not a warpgauge agent")]
     NotAnAgent,
-    #[error("the agent speaks version {0} of the protocol, and this program version {VERSION}")]
-    Version(u32),
+    #[error("the agent speaks version {theirs} of the protocol, and this program version {ours}")]
+    Version { theirs: u32, ours: u32 },
     #[error("a message of {0} bytes is over the limit of {MAX_FRAME_BYTES}")]
     TooLong(usize),
     #[error("a message is malformed: {0}")]
@@ -24,12 +49,8 @@ pub enum FrameError {
     Io(#[from] io::Error),
 }
 
-pub fn greeting() -> Vec<u8> {
-    [MAGIC, VERSION.to_le_bytes()].concat()
-}
-
 /// Appends one frame to `out`, or nothing on error.
-pub fn encode(message: &Message, out: &mut Vec<u8>) -> Result<(), FrameError> {
+pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> Result<(), FrameError> {
     let body = postcard::to_stdvec(message)?;
     if body.len() > MAX_FRAME_BYTES {
         return Err(FrameError::TooLong(body.len()));
@@ -37,6 +58,23 @@ pub fn encode(message: &Message, out: &mut Vec<u8>) -> Result<(), FrameError> {
     out.extend((body.len() as u32).to_le_bytes());
     out.extend(body);
     Ok(())
+}
+
+/// Takes the first frame off `bytes`. `None` leaves them as they are: the frame is not whole yet.
+pub fn decode<'a, T: serde::Deserialize<'a>>(
+    bytes: &mut &'a [u8],
+) -> Result<Option<T>, FrameError> {
+    let Some((length, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+    let Some((body, rest)) = rest.split_at_checked(body_length(*length)?) else { return Ok(None) };
+    *bytes = rest;
+    Ok(Some(postcard::from_bytes(body)?))
+}
+
+fn body_length(word: [u8; 4]) -> Result<usize, FrameError> {
+    match u32::from_le_bytes(word) as usize {
+        length @ ..=MAX_FRAME_BYTES => Ok(length),
+        length => Err(FrameError::TooLong(length)),
+    }
 }
 
 /// Reads one agent's messages, in memory bounded by [`MAX_FRAME_BYTES`] whatever it is sent.
@@ -61,18 +99,10 @@ impl<R: Read> Reader<R> {
 
     fn frame(&mut self) -> Result<Message, FrameError> {
         if !self.greeted {
-            if self.word()? != MAGIC {
-                return Err(FrameError::NotAnAgent);
-            }
-            match u32::from_le_bytes(self.word()?) {
-                VERSION => self.greeted = true,
-                other => return Err(FrameError::Version(other)),
-            }
+            Protocol::REPORT.check([self.word()?, self.word()?])?;
+            self.greeted = true;
         }
-        let length = u32::from_le_bytes(self.word()?) as usize;
-        if length > MAX_FRAME_BYTES {
-            return Err(FrameError::TooLong(length));
-        }
+        let length = body_length(self.word()?)?;
         self.body.resize(length, 0);
         self.source.read_exact(&mut self.body)?;
         Ok(postcard::from_bytes(&self.body)?)
@@ -98,7 +128,7 @@ mod tests {
     }
 
     fn stream_of(messages: &[Message]) -> Vec<u8> {
-        let mut bytes = greeting();
+        let mut bytes = Protocol::REPORT.greeting();
         for message in messages {
             encode(message, &mut bytes).unwrap();
         }
@@ -114,8 +144,8 @@ mod tests {
     fn strangers_other_versions_and_long_frames_are_refused() {
         let error = |bytes: &[u8]| read_all(bytes).unwrap_err();
         assert!(matches!(error(b"GET / HTTP"), FrameError::NotAnAgent));
-        assert!(matches!(error(b"WGAG\x09\0\0\0"), FrameError::Version(9)));
-        let long = [greeting(), vec![0xff; 4]].concat();
+        assert!(matches!(error(b"WGAG\x09\0\0\0"), FrameError::Version { theirs: 9, .. }));
+        let long = [Protocol::REPORT.greeting(), vec![0xff; 4]].concat();
         assert!(matches!(error(&long), FrameError::TooLong(_)));
     }
 
@@ -158,7 +188,7 @@ mod tests {
         #[test]
         fn any_body_is_a_message_or_malformed(tag in 0..20u8, rest: Vec<u8>) {
             let length = (rest.len() as u32 + 1).to_le_bytes().to_vec();
-            match read_all(&[greeting(), length, vec![tag], rest].concat()) {
+            match read_all(&[Protocol::REPORT.greeting(), length, vec![tag], rest].concat()) {
                 Ok(messages) => prop_assert_eq!(read_all(&stream_of(&messages)).unwrap(), messages),
                 Err(error) => prop_assert!(matches!(error, FrameError::Malformed(_))),
             }

@@ -1,15 +1,16 @@
 //! What the agent is told ([`Settings`], through the environment) and what it reports
 //! ([`Message`]s, in frames on a Unix stream socket).
 
+pub mod daemon;
 mod frame;
 mod message;
 mod notice;
 mod settings;
 
-pub use frame::{FrameError, MAX_FRAME_BYTES, Reader, VERSION, encode, greeting};
+pub use frame::{FrameError, MAX_FRAME_BYTES, Protocol, Reader, decode, encode};
 pub use message::*;
 pub use notice::{CuptiError, Feature, Notice};
-pub use settings::{GpuEvent, Sampling, SamplingRate, Settings};
+pub use settings::{GpuEvent, Mode, Sampling, SamplingRate, Settings};
 
 /// Every file name of the agent begins like this.
 pub const AGENT_FILE_STEM: &str = "libwarpgauge_agent";

@@ -62,8 +62,28 @@ pub enum Message {
         count: u64,
     },
     Notice(Notice),
-    /// The process is ending and everything has been sent.
+    Codelet(Codelet),
+    Worker(Worker),
+    /// The process is ending, or the profile is, and everything has been sent.
     Finished,
+}
+
+/// The finished tasks of one StarPU codelet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Codelet {
+    pub name: String,
+    pub tasks: u64,
+    /// From submission to start, summed.
+    pub delay: Duration,
+    pub length: Duration,
+}
+
+/// One StarPU worker. Its total time is the sum of the two.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Worker {
+    pub name: String,
+    pub executing: Duration,
+    pub overhead: Duration,
 }
 
 /// A GPU as CUDA numbers it within one process. [`Message::Gpu`] says which it is.

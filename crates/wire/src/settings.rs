@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Device;
 
 const MODE: &str = "WARPGAUGE_AGENT_MODE";
@@ -16,6 +18,26 @@ const EVENTS: &str = "WARPGAUGE_AGENT_EVENTS";
 const CUPTI_LIBRARY: &str = "WARPGAUGE_AGENT_CUPTI_LIBRARY";
 const PAPI_LIBRARY: &str = "WARPGAUGE_AGENT_PAPI_LIBRARY";
 const FULL: &str = "full";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Mode {
+    /// Calls no CUPTI function until a profile is asked for.
+    #[default]
+    Dormant,
+    /// Traces short windows at random moments.
+    Sampled,
+    Full,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Dormant => "dormant",
+            Self::Sampled => "sampled",
+            Self::Full => "full",
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -77,8 +99,18 @@ impl Settings {
 }
 
 /// 0, the densest, to 5.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u8")]
 pub struct SamplingRate(u8);
+
+impl TryFrom<u8> for SamplingRate {
+    type Error = &'static str;
+
+    fn try_from(rate: u8) -> Result<Self, Self::Error> {
+        let rate = (rate <= 5).then_some(Self(rate));
+        rate.ok_or("the rate is a whole number from 0 (densest) to 5 (sparsest)")
+    }
+}
 
 impl SamplingRate {
     /// Each multiprocessor is sampled once in two to this power of its cycles.
@@ -91,10 +123,7 @@ impl FromStr for SamplingRate {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.parse() {
-            Ok(rate @ 0..=5) => Ok(Self(rate)),
-            _ => Err("the rate is a whole number from 0 (densest) to 5 (sparsest)"),
-        }
+        text.parse().unwrap_or(u8::MAX).try_into()
     }
 }
 
