@@ -17,6 +17,8 @@ pub use sample::{Sample, Tag, Tags};
 pub enum Kind {
     Gauge,
     Counter,
+    /// Declared `by "le"`, and put with [`Output::put_histogram`].
+    Histogram,
 }
 
 /// One metric family. Declare it with [`metrics!`](crate::metrics!), beside the read that feeds it.

@@ -1,6 +1,6 @@
 //! Where a collector puts its readings. Absent ones become a reason, never a number.
 
-use super::{Labels, Metric, Sample, Tags};
+use super::{Labels, Metric, Sample, Tag, Tags};
 use crate::reading::{Cause, Reading, within};
 
 crate::metrics! {
@@ -41,6 +41,22 @@ impl Output {
             Ok(value) => self.samples.push(Sample::new(metric, labels, tags, value)),
             Err(cause) => self.absent(metric, cause),
         }
+    }
+
+    /// `buckets` are upper bounds, the last of them `+Inf`, each with the count since the one before.
+    pub fn put_histogram(
+        &mut self,
+        metric: &'static Metric,
+        buckets: impl IntoIterator<Item = (&'static str, f64)>,
+        sum: f64,
+    ) {
+        let mut so_far = 0.0;
+        for (bound, count) in buckets {
+            so_far += count;
+            self.put(metric, bound, Ok(so_far));
+        }
+        self.put(metric, Tag::Suffix("_sum"), Ok(sum));
+        self.put(metric, Tag::Suffix("_count"), Ok(so_far));
     }
 
     /// A series of value 1 whose one tag names the state that something is in.

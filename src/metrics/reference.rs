@@ -28,6 +28,7 @@ pub fn markdown() -> String {
             let kind = match metric.kind {
                 Kind::Gauge => "gauge",
                 Kind::Counter => "counter",
+                Kind::Histogram => "histogram",
             };
             let tags: Vec<_> = metric.tags.iter().map(|tag| format!("`{tag}`")).collect();
             let (name, scope, help) = (metric.name, metric.scope, metric.help());

@@ -28,6 +28,7 @@ impl Renderer {
     pub fn add(&mut self, sample: &Sample) {
         let text = &mut self.family(sample.metric).text;
         text.push_str(sample.metric.name);
+        text.push_str(sample.suffix());
         push_labels(text, sample);
         push_value(text, sample.value);
     }
@@ -67,6 +68,7 @@ pub fn header(name: &str, help: &str, kind: Kind) -> String {
     let kind = match kind {
         Kind::Gauge => MetricType::GAUGE,
         Kind::Counter => MetricType::COUNTER,
+        Kind::Histogram => MetricType::HISTOGRAM,
     };
     let family = encode_family(name, help, kind, &[]);
     family.split_inclusive('\n').filter(|line| line.starts_with('#')).collect()
@@ -97,7 +99,7 @@ fn push_labels(text: &mut String, sample: &Sample) {
     let mut digits = itoa::Buffer::new();
     for (name, tag) in sample.metric.tags.iter().zip(sample.tags.0.iter().flatten()) {
         let value = match *tag {
-            Tag::Word("") => continue,
+            Tag::Word("") | Tag::Suffix(_) => continue,
             Tag::Word(word) => word,
             Tag::Number(number) => digits.format(number),
         };

@@ -1,6 +1,6 @@
 //! One series and its value.
 
-use super::{Labels, Metric};
+use super::{Kind, Labels, Metric};
 
 #[derive(Clone, Debug)]
 pub struct Sample {
@@ -21,6 +21,15 @@ impl Sample {
         debug_assert_eq!(tags.0.iter().flatten().count(), metric.tags.len(), "{}", metric.name);
         Self { metric, labels: labels.clone(), tags, value }
     }
+
+    /// What follows the family's name in the name of this series.
+    pub fn suffix(&self) -> &'static str {
+        match (self.metric.kind, self.tags.0[0]) {
+            (Kind::Histogram, Some(Tag::Suffix(suffix))) => suffix,
+            (Kind::Histogram, _) => "_bucket",
+            _ => "",
+        }
+    }
 }
 
 /// A label value that is ours, so that it needs neither cleaning nor memory of its own.
@@ -28,6 +37,8 @@ impl Sample {
 pub enum Tag {
     Word(&'static str),
     Number(u32),
+    /// In place of `le`: a histogram's `_sum` or `_count`.
+    Suffix(&'static str),
 }
 
 impl From<&'static str> for Tag {
