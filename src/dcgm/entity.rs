@@ -146,7 +146,7 @@ impl Entity<'_> {
             Tag::Number(code) => {
                 (self.readings.value(&xid::ERRORS, None, code)? > 0.0).then_some((code, seen.value))
             }
-            Tag::Word(_) => None,
+            Tag::Word(_) | Tag::Suffix(_) => None,
         });
         codes.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(code, _)| code)
     }
