@@ -6,13 +6,11 @@ mod chip;
 mod layout_tests;
 mod sampler;
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::path::Path;
 use std::ptr::null;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-use nix::libc;
 
 use super::failure::{Failure, Fault};
 use abi::Call;
@@ -149,17 +147,11 @@ fn driver_major_version(driver: &Library) -> Option<c_int> {
 
 /// CUPTI opens its metric library by a bare name without a version, so it would find none, or
 /// another toolkit's. Loading the one that lies beside `function`'s library settles that.
-fn load_metric_library(function: *const libc::c_void) {
-    // SAFETY: zeros are a valid `Dl_info`; on success its file name is a C string of the loader's.
-    let library = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(function, &mut info) == 0 {
-            return;
-        }
-        Path::new(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()))
-    };
-    // If it is not there, CUPTI's own search has its turn.
-    let _ = open(&library.with_file_name("libnvperf_host.so"));
+fn load_metric_library(function: *const c_void) {
+    if let Some(library) = warpgauge_interpose::library_of(function) {
+        // If it is not there, CUPTI's own search has its turn.
+        let _ = open(&library.with_file_name("libnvperf_host.so"));
+    }
 }
 
 /// # Safety

@@ -3,15 +3,14 @@
 //! Each fresh load of NVML leaks a descriptor, which retries would turn into exhaustion. So it is
 //! loaded anew only when that can help: after its file, or the kernel module, has been replaced.
 
-use std::ffi::{CStr, OsStr, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::c_void;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use libloading::Library;
-use nix::libc;
 use nvml_wrapper::error::NvmlError;
 use parking_lot::Mutex;
+use warpgauge_interpose::library_of;
 
 static PINNED: Mutex<Option<Pinned>> = Mutex::new(None);
 
@@ -37,19 +36,9 @@ pub fn pin(name: &Path, module_load: Option<u64>) -> Result<(), NvmlError> {
         // SAFETY: this is the library that `nvml-wrapper` is about to load in the same way.
         let library = unsafe { Library::new(name) }?;
         // SAFETY: the symbol is used only as an address.
-        let path = file_of(*unsafe { library.get::<*const c_void>(b"nvmlInit_v2") }?)
+        let path = library_of(*unsafe { library.get::<*const c_void>(b"nvmlInit_v2") }?)
             .unwrap_or(name.to_owned());
         *pinned = Some(Pinned { _library: library, version: version(&path, module_load), path });
     }
     Ok(())
-}
-
-fn file_of(address: *const c_void) -> Option<PathBuf> {
-    let mut found = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: where it succeeds, dladdr has filled `found`, with a name that lives as long as the library.
-    let name = unsafe {
-        (libc::dladdr(address, found.as_mut_ptr()) != 0)
-            .then(|| CStr::from_ptr(found.assume_init().dli_fname))
-    };
-    Some(OsStr::from_bytes(name?.to_bytes()).into())
 }
