@@ -22,10 +22,15 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Needs the UUID. Any other fact that cannot be read is left out.
-    pub fn read(gpu: &Gpu, index: u32) -> Reading<Self> {
+    /// Needs the UUID. Any other fact that cannot be read is left out. `locate` finds the address
+    /// of a UUID, where NVML does not give it.
+    pub fn read(
+        gpu: &Gpu,
+        index: u32,
+        locate: impl Fn(&str) -> Option<PciAddress>,
+    ) -> Reading<Self> {
         let uuid = gpu.text(symbol!(nvmlDeviceGetUUID))?;
-        let pci = gpu.pci_address().ok();
+        let pci = gpu.pci_address().ok().or_else(|| locate(&uuid));
         let minor = gpu.read("nvmlDeviceGetMinorNumber", |device| device.minor_number());
         let minor = minor.ok().filter(|minor| minor.known().is_ok());
         let cuda =

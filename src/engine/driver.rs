@@ -5,10 +5,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::inventory;
 use super::task::Task;
 use super::worker::{Bench, Status, Worker};
-use super::{HUNG, Shared, Stuck};
+use super::{HUNG, Shared, Stuck, inventory, probe};
 use crate::clock::Backoff;
 use crate::cost::Meter;
 use crate::nvml::{OpenError, Session};
@@ -161,7 +160,7 @@ impl Driver {
             Err(OpenError { mut cause, detail }) => {
                 // NVML has several answers for a control node that it may not open.
                 if [Cause::DRIVER_ERROR, Cause::NOT_LOADED].contains(&cause)
-                    && inventory::is_control_denied(options)
+                    && probe::is_control_denied(options)
                 {
                     cause = Cause::NO_PERMISSION;
                 }

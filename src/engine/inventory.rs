@@ -7,32 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use nix::errno::Errno;
-use nix::unistd::{AccessFlags, eaccess};
-
 use super::Shared;
+use super::probe::Probe;
 use super::task::Task;
 use crate::cli::CollectOptions;
 use crate::clock::Ticker;
 use crate::pci::PciAddress;
-use crate::reading::Cause;
-
-pub const MISSING: Cause = Cause::fault(
-    "missing",
-    "The GPU was or is on the PCI bus, but the driver does not have it. Look for NVRM lines in \
-     the kernel log, then reboot.",
-);
 
 const NVIDIA: &str = "0x10de";
 /// VGA and 3D controllers.
 const GPU_CLASSES: [&str; 2] = ["0x0300", "0x0302"];
-
-/// What can be learnt of a GPU without NVML.
-#[derive(Clone, PartialEq)]
-pub struct Probe {
-    pub uuid: Option<String>,
-    pub cause: Cause,
-}
 
 pub struct Inventory {
     shared: Arc<Shared>,
@@ -78,7 +62,7 @@ impl Inventory {
                 watch.begin("");
                 unseen
                     .into_iter()
-                    .map(|(at, bound)| (at, probe(&shared.options, at, bound)))
+                    .map(|(at, bound)| (at, Probe::of(&shared.options, at, bound)))
                     .collect()
             }));
         }
@@ -99,7 +83,7 @@ impl Inventory {
     pub fn probed(&self, address: PciAddress) -> Option<Probe> {
         let hung =
             self.probing.as_ref().and_then(|task| task.stuck(self.shared.options.call_timeout));
-        self.probes.get(&address).cloned().or(hung.map(|_| Probe { uuid: None, cause: MISSING }))
+        self.probes.get(&address).cloned().or(hung.map(|_| Probe::UNKNOWN))
     }
 
     /// True if there are GPUs and each one's `power/<file>` reads `value`. Asking wakes no GPU.
@@ -137,30 +121,6 @@ impl Inventory {
 
 fn word(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().to_owned()
-}
-
-fn probe(options: &CollectOptions, address: PciAddress, is_bound: bool) -> Probe {
-    let listing = options.procfs.join("driver/nvidia/gpus");
-    let information = fs::read(listing.join(address.kernel_name()).join("information")).ok();
-    let text = String::from_utf8_lossy(information.as_deref().unwrap_or_default());
-    let field = |name| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-    let denied = match field("Device Minor:").and_then(|minor| minor.parse::<u32>().ok()) {
-        Some(minor) => access(options, &format!("nvidia{minor}")).is_err(),
-        // A container runtime lists only the GPUs that it has granted.
-        None => is_bound && information.is_none() && listing.is_dir(),
-    };
-    // The driver writes question marks for a GPU that it could not start.
-    let uuid = field("GPU UUID:").filter(|uuid| !uuid.contains('?')).map(str::to_owned);
-    Probe { uuid, cause: if denied { Cause::NO_PERMISSION } else { MISSING } }
-}
-
-/// Honours a cgroup's device list as opening would, without starting the GPU.
-fn access(options: &CollectOptions, node: &str) -> nix::Result<()> {
-    eaccess(&options.devfs.join(node), AccessFlags::R_OK | AccessFlags::W_OK)
-}
-
-pub fn is_control_denied(options: &CollectOptions) -> bool {
-    matches!(access(options, "nvidiactl"), Err(Errno::EPERM | Errno::EACCES))
 }
 
 /// A number that changes each time the kernel module is loaded.

@@ -7,7 +7,9 @@ mod guard;
 mod inventory;
 mod kernel_xids;
 mod node;
+mod probe;
 mod roster;
+mod standing;
 mod supervisor;
 mod task;
 mod worker;
@@ -18,7 +20,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 pub use node::NodeCollector;
-pub use roster::METRICS;
+pub use standing::METRICS;
 use supervisor::{Command, Supervisor};
 use task::Bell;
 use tokio::sync::oneshot;

@@ -1,39 +1,19 @@
-//! Every GPU that this node has or had, and the series that say how each stands.
+//! Every GPU that this node has or had, and how each stands.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::inventory::{Inventory, MISSING};
+use super::inventory::Inventory;
+use super::probe::{MISSING, Probe};
 use super::worker::Status;
-use super::{HUNG, Shared};
+use super::{HUNG, Shared, standing};
 use crate::collect;
-use crate::health::{self, Action, Finding, Health, Slot};
+use crate::health::{Action, Finding, Health, Slot};
 use crate::identity::Identity;
 use crate::metrics::{Labels, Sample};
 use crate::pci::PciAddress;
 use crate::reading::Cause;
 use crate::snapshot::{GpuStatus, Presence};
-
-crate::metrics! {
-    /// 1 if NVML is open, 0 if it cannot be opened. Absent in a pause.
-    DRIVER_UP: Gauge "gpu_driver_up" per "node";
-    /// 1, with why the driver is down, and in a hang the call that has not returned.
-    DRIVER_DOWN: Gauge "gpu_driver_down_info" per "node" by "reason", "call";
-    /// 1 if the GPU answers, 0 if it does not. Absent in a pause.
-    UP: Gauge "gpu_up" per "slot";
-    /// 1, with why the GPU is down, and in a hang the call that has not returned.
-    DOWN: Gauge "gpu_down_info" per "slot" by "reason", "call";
-    /// 1, with the labels pci_bus_id, minor_number, model, serial, architecture,
-    /// compute_capability, driver_version, cuda_version and vbios_version. It stays while the GPU is down.
-    INFO: Gauge "gpu_info" per "GPU";
-    /// 1 while the exporter has let go of the driver on request.
-    PAUSED: Gauge "warpgauge_paused" per "node";
-    /// When the pause ends by itself.
-    PAUSE_END: Gauge "warpgauge_pause_end_timestamp_seconds" per "node";
-    /// 1 while the exporter has let go of the driver so that idle GPUs can power down. It is
-    /// present only with --nvml.release-after.
-    ASLEEP: Gauge "warpgauge_asleep" per "node";
-}
 
 #[derive(Default)]
 struct Entry {
@@ -42,13 +22,15 @@ struct Entry {
     uuid: Option<String>,
     presence: Presence,
     labels: Labels,
+    /// The same GPU stands under another slot, because NVML does not give its address.
+    is_double: bool,
 }
 
 #[derive(Default)]
 pub struct Roster {
     entries: BTreeMap<Slot, Entry>,
-    /// GPUs that NVML counts, but of which nothing else is known.
-    nameless: Vec<(u32, Presence)>,
+    /// GPUs that are counted, but of which no more is known than perhaps NVML's index.
+    nameless: Vec<(Option<u32>, Presence)>,
     /// GPUs that no worker has claimed.
     pub unseen: Vec<PciAddress>,
 }
@@ -86,6 +68,7 @@ impl Roster {
             entry.identity = Some(identity.clone());
             entry.name(&slot, Some(identity.index), Some(&identity.uuid));
             entry.set(status.presence, true);
+            entry.is_double = false;
             claimed.push(slot);
         }
 
@@ -94,33 +77,37 @@ impl Roster {
             return;
         }
         let mut failing: Vec<_> =
-            unnamed().map(|(index, status)| (index, status.presence)).collect();
+            unnamed().map(|(index, status)| (Some(index), status.presence)).collect();
         let unclaimed = self.entries.iter_mut().filter(|(slot, _)| !claimed.contains(slot));
         self.unseen.clear();
         let probed = unclaimed.map(|(slot, entry)| match slot {
             Slot::Pci(address) => {
                 self.unseen.push(*address);
-                inventory.probed(*address).map(|probe| (slot, entry, probe.uuid, probe.cause))
+                inventory.probed(*address).map(|probe| (slot, entry, probe))
             }
-            Slot::Uuid(_) => Some((slot, entry, None, MISSING)),
+            Slot::Uuid(_) => Some((slot, entry, Probe::UNKNOWN)),
         });
         let probed: Vec<_> = probed.collect();
         let Some(mut probed) = probed.into_iter().collect::<Option<Vec<_>>>() else { return };
+        let unplaced = set_doubles_aside(&mut probed, workers);
 
         // NVML numbers GPUs in the order of their addresses, so those that it could not name pair
         // off with those that nobody claimed. With GPUs left over, which index is whose is unknown.
-        let indices_known = probed.len() == failing.len();
+        let indices_known = probed.len() == failing.len() && unplaced == 0;
         if !indices_known {
-            probed.sort_by_key(|(.., cause)| *cause != MISSING);
+            probed.sort_by_key(|(.., probe)| probe.cause != MISSING);
         }
         self.nameless = failing.split_off(probed.len().min(failing.len()));
+        if unplaced > self.nameless.len() {
+            self.nameless.push((None, Presence::Down(MISSING.into())));
+        }
         let mut failing = failing.into_iter();
-        for (slot, entry, uuid, cause) in probed {
+        for (slot, entry, Probe { uuid, cause, .. }) in probed {
             let worker = failing.next();
             let uuid = uuid.or(entry.uuid.clone());
             entry.name(
                 slot,
-                worker.filter(|_| indices_known).map(|(index, _)| index),
+                worker.filter(|_| indices_known).and_then(|(index, _)| index),
                 uuid.as_deref(),
             );
             let by_worker = worker.filter(|_| cause == MISSING).map(|(_, presence)| presence);
@@ -130,7 +117,11 @@ impl Roster {
 
     /// True once every GPU is known to be up or down.
     pub fn is_decided(&self) -> bool {
-        self.entries.values().all(|entry| entry.presence != Presence::Starting)
+        self.shown().all(|(_, entry)| entry.presence != Presence::Starting)
+    }
+
+    fn shown(&self) -> impl Iterator<Item = (&Slot, &Entry)> {
+        self.entries.iter().filter(|(_, entry)| !entry.is_double)
     }
 
     /// Each GPU's status, in the order of their addresses. The series for them go into `samples`.
@@ -142,13 +133,13 @@ impl Roster {
     ) -> Vec<GpuStatus> {
         let options = &shared.options;
         let mut most_links = BTreeMap::new();
-        for (slot, entry) in &self.entries {
+        for (slot, entry) in self.shown() {
             let most = most_links.entry(entry.model()).or_insert(0);
             *most = shared.health.at(slot.clone(), |health| health.links.up_count()).max(*most);
         }
 
         let mut gpus = Vec::new();
-        for (slot, entry) in &self.entries {
+        for (slot, entry) in self.shown() {
             shared.health.at(slot.clone(), |health| {
                 health.xids.events_live &=
                     matches!(entry.presence, Presence::Up | Presence::Starting);
@@ -162,17 +153,39 @@ impl Roster {
             });
         }
         for &(index, presence) in &self.nameless {
-            let labels = Labels::new([("gpu", index.to_string())]);
+            let labels =
+                Labels::new([("gpu", index.map(|index| index.to_string()).unwrap_or_default())]);
             gpus.push(Entry { presence, labels, ..Entry::default() }.judge(Vec::new(), false));
         }
         for gpu in &mut gpus {
             if !options.is_on(collect::health::SPEC.name) {
                 (gpu.healthy, gpu.findings) = (None, Vec::new());
             }
-            emit(gpu, samples);
+            standing::emit(gpu, samples);
         }
         gpus
     }
+}
+
+/// Takes out the unclaimed entries that are, or may be, a worker's GPU under another slot. Gives how
+/// many of them cannot be: that many GPUs are not answering, at addresses that cannot be told.
+fn set_doubles_aside(unclaimed: &mut Vec<(&Slot, &mut Entry, Probe)>, workers: &[Status]) -> usize {
+    let named = || workers.iter().filter_map(|status| status.identity.as_deref());
+    let mut addressless = named().filter(|gpu| gpu.pci.is_none()).count();
+    unclaimed.retain_mut(|(slot, entry, probe)| {
+        let uuid = probe.uuid.as_deref().or(entry.uuid.as_deref());
+        let same = named().find(|gpu| Some(&*gpu.uuid) == uuid);
+        if same.is_some_and(|gpu| gpu.pci.is_none()) && matches!(slot, Slot::Pci(_)) {
+            addressless = addressless.saturating_sub(1);
+        }
+        entry.is_double = same.is_some();
+        !entry.is_double
+    });
+    let doubtful = unclaimed.extract_if(.., |(_, entry, probe)| {
+        entry.is_double = addressless > 0 && probe.is_anonymous && entry.uuid.is_none();
+        entry.is_double
+    });
+    doubtful.count().saturating_sub(addressless)
 }
 
 impl Entry {
@@ -245,35 +258,4 @@ fn slot_labels(slot: &Slot, index: Option<u32>, uuid: Option<&str>) -> Labels {
         ("pci_bus_id", pci),
     ];
     Labels::new(labels.map(|(name, value)| (name, value.unwrap_or_default())))
-}
-
-fn emit(gpu: &GpuStatus, samples: &mut Vec<Sample>) {
-    emit_presence(gpu.presence, &gpu.slot, [&UP, &DOWN], samples);
-    samples
-        .extend(gpu.identity.as_ref().map(|identity| Sample::new(&INFO, &identity.info, (), 1.0)));
-    samples.extend(
-        gpu.healthy.map(|healthy| Sample::new(&health::HEALTHY, &gpu.slot, (), healthy.into())),
-    );
-    for finding in &gpu.findings {
-        let labels =
-            gpu.slot.with([("action", finding.action.name()), ("reason", &finding.reason)]);
-        samples.push(Sample::new(&health::ACTION, &labels, (), 1.0));
-    }
-}
-
-pub fn emit_presence(
-    presence: Presence,
-    labels: &Labels,
-    [up, down]: [&'static crate::metrics::Metric; 2],
-    samples: &mut Vec<Sample>,
-) {
-    samples.extend(presence.is_up().map(|is_up| Sample::new(up, labels, (), is_up.into())));
-    if let Some(outage) = presence.outage() {
-        samples.push(Sample::new(
-            down,
-            labels,
-            (outage.cause.reason, outage.call.unwrap_or("")),
-            1.0,
-        ));
-    }
 }

@@ -10,9 +10,9 @@ use super::driver::{self, Driver};
 use super::inventory::Inventory;
 use super::kernel_xids::KernelXids;
 use super::node::NodeThread;
-use super::roster::{self, Roster};
+use super::roster::Roster;
 use super::worker::Status;
-use super::{Shared, Stuck};
+use super::{Shared, Stuck, standing};
 use crate::clock;
 use crate::metrics::{Labels, Output, Sample};
 use crate::snapshot::{Fleet, Presence, Report};
@@ -188,21 +188,24 @@ impl Supervisor {
 
         let (node, mut samples) = (Labels::default(), Vec::new());
         let gpus = self.roster.describe(shared, self.kernel_xids.is_live(), &mut samples);
-        roster::emit_presence(
+        standing::emit_presence(
             driver,
             &node,
-            [&roster::DRIVER_UP, &roster::DRIVER_DOWN],
+            [&standing::DRIVER_UP, &standing::DRIVER_DOWN],
             &mut samples,
         );
-        samples.push(Sample::new(&roster::PAUSED, &node, (), (driver == Presence::Paused).into()));
+        samples.push(Sample::new(
+            &standing::PAUSED,
+            &node,
+            (),
+            (driver == Presence::Paused).into(),
+        ));
         if let (Presence::Paused, Goal::Pause { until_unix, .. }) = (driver, self.goal) {
-            samples.push(Sample::new(&roster::PAUSE_END, &node, (), until_unix.as_secs() as f64));
+            samples.push(Sample::new(&standing::PAUSE_END, &node, (), until_unix.as_secs() as f64));
         }
-        samples.extend(
-            asleep.map(|_| {
-                Sample::new(&roster::ASLEEP, &node, (), (driver == Presence::Asleep).into())
-            }),
-        );
+        samples.extend(asleep.map(|_| {
+            Sample::new(&standing::ASLEEP, &node, (), (driver == Presence::Asleep).into())
+        }));
 
         let has_settled = |gpu: &Status| gpu.warmed_up || gpu.presence.outage().is_some();
         self.ready = self.ready

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::crew::{Crew, Site, Stage};
 use super::task::{Bell, Task};
-use super::{HUNG, Shared};
+use super::{HUNG, Shared, probe};
 use crate::clock::{Backoff, Ticker};
 use crate::collect::Notes;
 use crate::cost::Meter;
@@ -98,10 +98,11 @@ impl Thread<'_> {
     fn attach(&self, index: u32, session: &Arc<Session>) -> Option<(Gpu, Arc<Identity>)> {
         let calls = Rc::new(Calls::new(self.watch.clone()));
         let mut backoff = Backoff::up_to(LONGEST_RETRY);
+        let locate = |uuid: &str| probe::address_of(&self.shared.options, uuid);
         loop {
             self.watch.begin("nvmlDeviceGetHandleByIndex_v2");
             let attached = Gpu::attach(session, index, &calls)
-                .and_then(|gpu| Ok((Arc::new(Identity::read(&gpu, index)?), gpu)));
+                .and_then(|gpu| Ok((Arc::new(Identity::read(&gpu, index, locate)?), gpu)));
             self.watch.end();
             // An identity with holes in it would be kept for the whole session.
             match (attached, calls.take_tally().outage()) {

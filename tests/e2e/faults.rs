@@ -146,6 +146,56 @@ fn gpus_that_nvml_does_not_count_are_found_on_the_bus() {
 }
 
 #[test]
+fn a_gpu_whose_address_nvml_withholds_is_found_in_procfs() {
+    let rig = h100s(2);
+    FakeProc::new(&rig);
+    (0..2).for_each(|gpu| describe_in_procfs(&rig, gpu));
+    rig.change(|s| s.gpus[1].fail("PciInfo_v3", Status::NotSupported));
+    let daemon = rig.start(&[]);
+    let scrape = daemon.scrape();
+    scrape.assert(&["gpu_healthy 1", r#"gpu_up{gpu="1",pci_bus_id="00000000:29:00.0"} 1"#]);
+    assert_eq!(scrape.all("gpu_up").len(), 2);
+    rig.log_xid(1, 31);
+    daemon.until(&[r#"gpu_xid_errors_total{gpu="1",xid="31"} 1"#]);
+}
+
+#[test]
+fn a_gpu_with_no_known_address_is_shown_once() {
+    let rig = h100s(2);
+    FakeProc::new(&rig);
+    let withhold = |s: &mut Scenario| s.fail("PciInfo_v3", Status::NotSupported);
+    rig.change(withhold);
+    let daemon = rig.start(&[]);
+    let assert_two_healthy = |address: &str| {
+        let up = format!(r#"gpu_up{{gpu="1",pci_bus_id="{address}"}} 1"#);
+        eventually(|| {
+            let scrape = daemon.scrape();
+            scrape.check(&[&up, "gpu_healthy 1", "gpu_action_required absent"])?;
+            (scrape.all("gpu_info").len() == 2).then_some(()).ok_or(scrape.text)
+        });
+    };
+    let reopen = |change: &dyn Fn(&mut Scenario)| {
+        rig.run(&["pause"]).ok();
+        rig.change(change);
+        rig.run(&["resume"]).ok();
+    };
+    assert_two_healthy("");
+    reopen(&|s| s.errors.clear());
+    assert_two_healthy("00000000:29:00.0");
+    reopen(&withhold);
+    assert_two_healthy("");
+
+    // A GPU that really is missing still shows, though not where.
+    rig.change(|s| s.gpus[0].hidden = true);
+    let scrape = rig.start(&["--runtime-dir", rig.path("other").to_str().unwrap()]).scrape();
+    scrape.assert(&[
+        r#"gpu_healthy{gpu="0"} 1"#,
+        r#"gpu_action_required{gpu="",pci_bus_id="",reason="missing"} 1"#,
+    ]);
+    assert_eq!(scrape.all("gpu_up").len(), 2);
+}
+
+#[test]
 fn each_broken_driver_has_its_own_reason() {
     for (status, reason) in [
         (Status::VersionMismatch, "version_mismatch"),
