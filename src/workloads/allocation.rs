@@ -43,7 +43,7 @@ pub enum Device {
     Mig {
         uuid: String,
     },
-    /// GKE names a GPU after its device node.
+    /// GKE and NVIDIA's DRA driver name a GPU after its device node.
     Node {
         minor: u32,
         instance: Part,
@@ -69,6 +69,12 @@ impl Device {
                 instance: instance.transpose().ok()?,
             })
         }
+    }
+
+    /// A whole GPU as NVIDIA's DRA driver names it. Its MIG devices, such as `gpu-0-mig-1g10gb-19-2`,
+    /// go by a placement that NVML tells only through a privileged handle on the instance.
+    pub fn parse_claimed(name: &str) -> Option<Self> {
+        Some(Self::Node { minor: name.strip_prefix("gpu-")?.parse().ok()?, instance: None })
     }
 
     /// Which part of this GPU it is, if any, given the instance and UUID of each of its MIG devices.

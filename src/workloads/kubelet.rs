@@ -1,5 +1,6 @@
 //! Allocations from the kubelet's pod-resources API.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use axum::http::uri::PathAndQuery;
 use tonic::transport::Endpoint;
 use tonic_prost::ProstCodec;
 
-use super::allocation::{Allocation, Allocations, Holder};
+use super::allocation::{Allocation, Allocations, Device, Holder};
 use crate::engine::{NodeCollector, Shared};
 use crate::metrics::Output;
 use crate::reading::{Cause, Reading};
@@ -37,6 +38,8 @@ const UNREACHABLE: Cause = Cause::fault(
 /// Short enough not to hold up shutdown. The kubelet answers from memory.
 const TIMEOUT: Duration = Duration::from_millis(800);
 const LONGEST_ANSWER: usize = 16 << 20;
+/// NVIDIA's driver for Dynamic Resource Allocation. Other vendors' also name a device `gpu-0`.
+const DRA_DRIVER: &str = "gpu.nvidia.com";
 
 /// The fields that we need of the API's `v1` messages.
 pub mod api {
@@ -64,6 +67,24 @@ pub mod api {
         pub name: String,
         #[prost(message, repeated, tag = "2")]
         pub devices: Vec<Devices>,
+        #[prost(message, repeated, tag = "5")]
+        pub claims: Vec<Claim>,
+    }
+
+    /// `DynamicResource`
+    #[derive(Clone, prost::Message)]
+    pub struct Claim {
+        #[prost(message, repeated, tag = "4")]
+        pub devices: Vec<ClaimedDevice>,
+    }
+
+    /// `ClaimResource`
+    #[derive(Clone, prost::Message)]
+    pub struct ClaimedDevice {
+        #[prost(string, tag = "2")]
+        pub driver: String,
+        #[prost(string, tag = "4")]
+        pub name: String,
     }
 
     #[derive(Clone, prost::Message)]
@@ -83,11 +104,24 @@ impl NodeCollector for Kubelet {
         for (pod, container) in
             pods.iter().flat_map(|pod| pod.containers.iter().map(move |c| (pod, c)))
         {
+            let path = [&pod.namespace, &pod.name, &container.name].map(String::clone);
+            let holder = || Holder::Container(path.clone());
             // Sites rename the resource freely, but a device's ID always says what it is.
             let ids = container.devices.iter().flat_map(|devices| &devices.ids);
-            let path = [&pod.namespace, &pod.name, &container.name].map(String::clone);
-            allocations
-                .extend(ids.filter_map(|id| Allocation::of(Holder::Container(path.clone()), id)));
+            allocations.extend(ids.filter_map(|id| Allocation::of(holder(), id)));
+
+            // A claim is listed whole for each of its requests that the container names.
+            let claimed = container.claims.iter().flat_map(|claim| &claim.devices);
+            let names: BTreeSet<_> = claimed
+                .filter(|device| device.driver == DRA_DRIVER)
+                .map(|device| &device.name)
+                .collect();
+            let devices = names.into_iter().filter_map(|name| Device::parse_claimed(name));
+            allocations.extend(devices.map(|device| Allocation {
+                holder: holder(),
+                device,
+                replica: None,
+            }));
         }
         Allocations::set(shared, SPEC.name, allocations);
         vec![Report::new(SPEC.name, None, vec![Arc::new(out)])]

@@ -18,8 +18,27 @@ use crate::{MIB, h100s, process};
 
 const PID: u32 = FakeProc::FIRST_PID;
 
-/// A gRPC server on the kubelet's socket, which lives as long as the runtime.
+/// A kubelet whose pods have these devices from a device plugin.
 pub fn kubelet(rig: &Rig, pods: &[(&str, &[String])]) -> Runtime {
+    let with_ids = |(name, ids): &(&str, &[String])| {
+        pod(
+            name,
+            api::Container {
+                devices: vec![api::Devices { ids: ids.to_vec() }],
+                ..Default::default()
+            },
+        )
+    };
+    serve(rig, pods.iter().map(with_ids).collect())
+}
+
+fn pod(name: &str, container: api::Container) -> api::Pod {
+    let containers = vec![api::Container { name: "main".to_owned(), ..container }];
+    api::Pod { name: name.to_owned(), namespace: "ml".to_owned(), containers }
+}
+
+/// A gRPC server on the kubelet's socket, which lives as long as the runtime.
+fn serve(rig: &Rig, pods: Vec<api::Pod>) -> Runtime {
     #[derive(Clone)]
     struct List(api::ListResponse);
     impl tonic::server::UnaryService<()> for List {
@@ -30,15 +49,7 @@ pub fn kubelet(rig: &Rig, pods: &[(&str, &[String])]) -> Runtime {
             std::future::ready(Ok(tonic::Response::new(self.0.clone())))
         }
     }
-    let pod = |(name, ids): &(&str, &[String])| api::Pod {
-        name: (*name).to_owned(),
-        namespace: "ml".to_owned(),
-        containers: vec![api::Container {
-            name: "main".to_owned(),
-            devices: vec![api::Devices { ids: ids.to_vec() }],
-        }],
-    };
-    let list = List(api::ListResponse { pods: pods.iter().map(pod).collect() });
+    let list = List(api::ListResponse { pods });
     let service =
         hyper::service::service_fn(move |request: hyper::Request<hyper::body::Incoming>| {
             assert_eq!(request.uri().path(), "/v1.PodResourcesLister/List");
@@ -147,6 +158,37 @@ fn replicas_mig_devices_and_gke_names_are_understood() {
         r#"gpu_workload_allocated_ratio{gpu="2",gpu_instance="3",pod="old-mig"} 1"#,
     ]);
     assert_eq!(scrape.all("gpu_workload_allocated_ratio").len(), 6);
+}
+
+#[test]
+fn a_gpu_claimed_through_dra_is_found_by_its_device_node() {
+    let rig = h100s(2);
+    FakeProc::new(&rig);
+    rig.change(|s| s.gpus[1].set("MinorNumber", 7));
+    let claiming = |(name, driver, devices): (&str, &str, &[&str])| {
+        let claim = |name: &&str| api::Claim {
+            devices: vec![api::ClaimedDevice {
+                driver: driver.to_owned(),
+                name: (*name).to_owned(),
+            }],
+        };
+        pod(
+            name,
+            api::Container { claims: devices.iter().map(claim).collect(), ..Default::default() },
+        )
+    };
+    let pods: [(_, _, &[_]); 4] = [
+        ("twice", "gpu.nvidia.com", &["gpu-7", "gpu-7"]),
+        ("sharing", "gpu.nvidia.com", &["gpu-7"]),
+        ("others", "gpu.nvidia.com", &["gpu-1", "gpu-0-mig-1g10gb-19-2", "gpu-vfio-0"]),
+        ("foreign", "gpu.example.com", &["gpu-0"]),
+    ];
+    let _server = serve(&rig, pods.map(claiming).into());
+    let scrape = rig.start(&[]).until(&[
+        r#"gpu_workload_allocated_ratio{gpu="1",pod="twice"} 0.5"#,
+        r#"gpu_workload_allocated_ratio{gpu="1",pod="sharing"} 0.5"#,
+    ]);
+    assert_eq!(scrape.all("gpu_workload_allocated_ratio").len(), 2);
 }
 
 #[test]
