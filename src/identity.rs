@@ -33,8 +33,7 @@ impl Identity {
         let pci = gpu.pci_address().ok().or_else(|| locate(&uuid));
         let minor = gpu.read("nvmlDeviceGetMinorNumber", |device| device.minor_number());
         let minor = minor.ok().filter(|minor| minor.known().is_ok());
-        let cuda =
-            gpu.read("nvmlSystemGetCudaDriverVersion_v2", |d| d.nvml().sys_cuda_driver_version());
+        let cuda = gpu.cuda_version();
         let capability =
             gpu.read("nvmlDeviceGetCudaComputeCapability", |d| d.cuda_compute_capability());
         let facts = [

@@ -38,7 +38,7 @@ const CLOCKS: [(&str, Clock); 4] = [
 const IDLE_BIT: u64 = 0x1;
 
 /// Each reason's name, its bits in the driver's mask, and the field that counts its nanoseconds.
-pub const REASONS: [(&str, u64, Option<u32>); 9] = [
+pub const REASONS: [(&str, u64, Option<u32>); 11] = [
     ("power_cap", 0x4, Some(NVML_FI_DEV_PERF_POLICY_POWER)),
     ("sync_boost", 0x10, Some(NVML_FI_DEV_PERF_POLICY_SYNC_BOOST)),
     ("sw_thermal", 0x20, Some(NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN)),
@@ -47,7 +47,9 @@ pub const REASONS: [(&str, u64, Option<u32>); 9] = [
     ("hw_slowdown", 0x8, None),
     ("clocks_setting", 0x2, None),
     ("display_clocks", 0x100, None),
-    ("other", !0x1ff, None),
+    ("board_limit", 0x200, None),
+    ("reliability", 0x400, None),
+    ("other", !0x7ff, None),
 ];
 
 /// Where one reason's seconds come from. Once the driver has counted, sampling never takes over,

@@ -1,6 +1,7 @@
 //! What the driver shows of a GPU's health. The verdict is drawn from it in [`crate::health`].
 
-use super::{GpuCollector, Pass};
+use super::nvlink::link_states;
+use super::{GpuCollector, Layout, Pass};
 use crate::health::{self, Action, Evidence, Finding};
 use crate::nvml::Fabric;
 use crate::nvml::field_id::*;
@@ -22,6 +23,10 @@ crate::metrics! {
     /// 1, with the GPU's place in its NVSwitch fabric: ready, not_started, in_progress, failed or unknown.
     FABRIC: Gauge "gpu_fabric_state_info" per "GPU" by "state";
 }
+
+/// NVIDIA reserves the SRAM status for root, so being refused it is no fault of the installation.
+const NEEDS_ROOT: Cause =
+    Cause::absence("needs_root", "The driver gives this reading only to root.");
 
 /// By the driver's number.
 const RECOVERY_ACTIONS: [(&str, Option<Action>); 8] = [
@@ -49,6 +54,8 @@ impl GpuCollector for DriverHealth {
         let recovery =
             recovery.map(|code| *RECOVERY_ACTIONS.get(code as usize).unwrap_or(&unknown));
         let sram = pass.gpu.sram_threshold_exceeded();
+        let sram =
+            sram.map_err(|cause| if cause == Cause::NO_PERMISSION { NEEDS_ROOT } else { cause });
         let fabric = pass.gpu.fabric();
         pass.out.put_state(&RECOVERY, recovery.map(|(name, _)| name));
         pass.out.put(&SRAM, (), sram.map(f64::from));
@@ -68,7 +75,12 @@ impl GpuCollector for DriverHealth {
             ],
             counters: [pass.notes.slow.energy_joules, uncorrectable.ok()],
         };
-        pass.shared.health.of(pass.identity, |health| health.observe(evidence, pass.now));
+        // MIG switches the links off, which is no fault.
+        let links = if pass.notes.layout == Layout::Whole { link_states(pass) } else { Ok(vec![]) };
+        pass.shared.health.of(pass.identity, |health| {
+            health.observe(evidence, pass.now);
+            links.iter().for_each(|states| health.links.observe(states));
+        });
         // A GPU with none of these states still gets its verdict from Xids and from answering.
         pass.out.check(Ok(()));
     }

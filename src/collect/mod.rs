@@ -111,6 +111,7 @@ pub struct SlowNotes {
     /// Why the whole GPU has no GPM figures.
     pub gpm_absent: Option<crate::reading::Cause>,
     pub energy_joules: Option<f64>,
+    link_states: Option<nvlink::LinkStates>,
 }
 
 /// A stretch of observed time.

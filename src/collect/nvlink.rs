@@ -2,7 +2,8 @@
 
 use nvml_wrapper::enum_wrappers::nv_link::ErrorCounter;
 
-use super::{GpuCollector, Layout, Pass};
+use super::{GpuCollector, Pass};
+use crate::health::LinkState;
 use crate::nvml::field_id::*;
 use crate::nvml::{Field, Gpu};
 use crate::reading::{Cause, Raw, Reading, or_older, within};
@@ -12,7 +13,8 @@ pub static SPEC: Spec =
     Spec::per_gpu::<NvLink>("nvlink", "State, errors and traffic of each NVLink", &[METRICS]);
 
 crate::metrics! {
-    /// 1 if the link is active or asleep to save power. A card without a bridge shows every link down.
+    /// 1 if the link can carry traffic, even if it is asleep to save power. A card without a bridge
+    /// shows every link down.
     UP: Gauge "gpu_nvlink_link_up" per "GPU" by "link";
     /// Errors on the link: replay, recovery and crc up to Hopper; recovery, receive, integrity and
     /// symbol from Blackwell on.
@@ -25,8 +27,6 @@ crate::metrics! {
 
 /// One bit each in the health check's mask.
 const MOST_LINKS: f64 = 64.0;
-const STATE_ACTIVE: f64 = 1.0;
-const STATE_ASLEEP: f64 = 2.0;
 
 /// Each error's field, and the call that drivers without the field have.
 const ERRORS_TO_HOPPER: [(&str, u32, ErrorCounter); 3] = [
@@ -46,21 +46,16 @@ struct NvLink;
 
 impl GpuCollector for NvLink {
     fn slow(&mut self, pass: &mut Pass) {
-        let [count] = pass.gpu.fields([NVML_FI_DEV_NVLINK_LINK_COUNT]);
-        let links = match count.and_then(|count| within(count, 0.0, MOST_LINKS)) {
-            Ok(0.0) => return pass.out.absent(&UP, Cause::UNSUPPORTED),
-            Ok(count) => Links { gpu: pass.gpu, count: count as u32 },
+        let states = match link_states(pass) {
+            Ok(states) if states.is_empty() => return pass.out.absent(&UP, Cause::UNSUPPORTED),
+            Ok(states) => states,
             Err(cause) => return pass.out.absent(&UP, cause),
         };
-
-        let states = links.states();
-        for (link, up) in (0..).zip(&states) {
-            pass.out.put(&UP, link, up.map(f64::from));
+        for (link, state) in (0..).zip(&states) {
+            pass.out.put(&UP, link, state.map(|state| (state == LinkState::Up).into()));
         }
-        // MIG switches the links off, which is no fault.
-        let judged = if pass.notes.layout == Layout::Whole { &states[..] } else { &[] };
-        pass.shared.health.of(pass.identity, |health| health.links.observe(judged));
 
+        let links = Links { gpu: pass.gpu, count: states.len() as u32 };
         for (name, counts) in links.errors() {
             for (link, count) in (0..).zip(counts) {
                 pass.out.put(&ERRORS, (link, name), count);
@@ -81,6 +76,18 @@ impl GpuCollector for NvLink {
     }
 }
 
+pub(super) type LinkStates = Reading<Vec<Reading<LinkState>>>;
+
+/// Read once in a slow stage, by whichever collector asks first.
+pub(super) fn link_states(pass: &mut Pass) -> LinkStates {
+    let gpu = pass.gpu;
+    let read = || {
+        let [count] = gpu.fields([NVML_FI_DEV_NVLINK_LINK_COUNT]);
+        Ok(Links { gpu, count: within(count?, 0.0, MOST_LINKS)? as u32 }.states())
+    };
+    pass.notes.slow.link_states.get_or_insert_with(read).clone()
+}
+
 struct Links<'a> {
     gpu: &'a Gpu,
     count: u32,
@@ -92,14 +99,19 @@ impl Links<'_> {
         self.gpu.scoped_fields(&fields)
     }
 
-    fn states(&self) -> Vec<Reading<bool>> {
-        let state = |(link, state): (u32, Reading<f64>)| {
-            let newer = state.map(|state| state == STATE_ACTIVE || state == STATE_ASLEEP);
-            or_older(newer, || {
-                self.gpu.read_of("nvmlDeviceGetNvLinkState", link, |d| {
-                    d.link_wrapper_for(link).is_active()
-                })
-            })
+    fn states(&self) -> Vec<Reading<LinkState>> {
+        let state = |(link, newer): (u32, Reading<f64>)| {
+            let code = or_older(newer, || {
+                let read = |d: &nvml_wrapper::Device| d.link_wrapper_for(link).is_active();
+                self.gpu.read_of("nvmlDeviceGetNvLinkState", link, read).map(f64::from)
+            });
+            match code? {
+                0.0 => Ok(LinkState::Down),
+                // Active, and asleep.
+                1.0 | 2.0 => Ok(LinkState::Up),
+                3.0 => Ok(LinkState::TrafficDisabled),
+                _ => Err(Cause::NO_DATA),
+            }
         };
         (0..).zip(self.field(NVML_FI_DEV_NVLINK_GET_STATE)).map(state).collect()
     }

@@ -14,7 +14,7 @@ crate::metrics! {
     MAX_GENERATION: Gauge "gpu_pcie_link_max_generation" per "GPU";
     /// PCIe lanes in use.
     WIDTH: Gauge "gpu_pcie_link_width_lanes" per "GPU";
-    /// Most PCIe lanes that the GPU can use.
+    /// Most PCIe lanes that both the GPU and its slot have.
     MAX_WIDTH: Gauge "gpu_pcie_link_max_width_lanes" per "GPU";
     /// Packets sent again over PCIe since the last reset.
     REPLAYS: Counter "gpu_pcie_replays_total" per "GPU";

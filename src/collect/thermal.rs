@@ -1,6 +1,6 @@
 //! Temperatures, their thresholds, and fans.
 
-use nvml_wrapper::enum_wrappers::device::{TemperatureSensor, TemperatureThreshold};
+use nvml_wrapper::enum_wrappers::device::TemperatureThreshold;
 
 use super::{GpuCollector, Pass};
 use crate::nvml::field_id::NVML_FI_DEV_MEMORY_TEMP;
@@ -30,9 +30,7 @@ struct Thermal;
 
 impl GpuCollector for Thermal {
     fn fast(&mut self, pass: &mut Pass) {
-        let die =
-            pass.gpu.read("nvmlDeviceGetTemperature", |d| d.temperature(TemperatureSensor::Gpu));
-        pass.out.put(&TEMPERATURE, (), celsius(die.and_then(Raw::known)));
+        pass.out.put(&TEMPERATURE, (), celsius(pass.gpu.die_temperature()));
         let [memory] = pass.gpu.fields([NVML_FI_DEV_MEMORY_TEMP]);
         pass.out.put(&MEMORY_TEMPERATURE, (), celsius(memory));
     }

@@ -2,6 +2,14 @@
 
 use crate::reading::Reading;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LinkState {
+    Down,
+    Up,
+    /// Connected, and so not lost, but not to be used.
+    TrafficDisabled,
+}
+
 /// One bit per link.
 #[derive(Clone, Copy, Default)]
 pub struct Links {
@@ -11,16 +19,16 @@ pub struct Links {
 
 impl Links {
     /// Takes each link's state. With no links to judge, it forgets what it has seen.
-    pub fn observe(&mut self, states: &[Reading<bool>]) {
+    pub fn observe(&mut self, states: &[Reading<LinkState>]) {
         if states.is_empty() {
             *self = Self::default();
         }
         for (link, state) in states.iter().enumerate() {
             match state {
-                Ok(true) => {
+                Ok(LinkState::Up | LinkState::TrafficDisabled) => {
                     (self.ever_up, self.down) = (self.ever_up | 1 << link, self.down & !(1 << link))
                 }
-                Ok(false) => self.down |= 1 << link,
+                Ok(LinkState::Down) => self.down |= 1 << link,
                 Err(_) => {}
             }
         }

@@ -12,7 +12,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-pub use links::Links;
+pub use links::{LinkState, Links};
 use xid::{Classes, Source, XidLog};
 
 use crate::identity::Identity;

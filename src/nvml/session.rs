@@ -15,11 +15,13 @@ const LIBRARY_MISSING: Cause = Cause::fault(
      the NVIDIA runtime or CDI.",
 );
 
+/// The first two numbers of a version such as 580.82.07.
+pub(super) type DriverVersion = (u32, u32);
+
 pub struct Session {
     pub(super) nvml: Nvml,
     pub gpu_count: u32,
-    /// These drivers write longer entries than their header says for the newest process lists.
-    pub(super) has_oversized_process_entries: bool,
+    pub(super) driver_version: Option<DriverVersion>,
 }
 
 pub struct OpenError {
@@ -53,11 +55,11 @@ impl Session {
             watch.time("nvmlInit_v2", || Nvml::builder().lib_path(library.as_ref()).init())?;
         let gpu_count = watch.time("nvmlDeviceGetCount_v2", || nvml.device_count())?;
         let version = watch.time("nvmlSystemGetDriverVersion", || nvml.sys_driver_version());
-        let minor = version.ok().and_then(|version| {
-            version.strip_prefix("535.")?.split('.').next()?.parse::<u32>().ok()
+        let driver_version = version.ok().and_then(|version| {
+            let mut numbers = version.split('.').map(|number| number.parse().ok());
+            Some((numbers.next()??, numbers.next()??))
         });
-        let has_oversized_process_entries = minor.is_some_and(|minor| minor < 104);
-        Ok(Self { nvml, gpu_count, has_oversized_process_entries })
+        Ok(Self { nvml, gpu_count, driver_version })
     }
 
     pub fn close(self, watch: &Watch) {

@@ -53,7 +53,7 @@ fn it_prints_gpus_workloads_and_collectors() {
 fn its_status_serves_as_a_health_check() {
     for (key, status, code, says) in [
         ("*", Status::GpuIsLost, 1, "reboot"),
-        ("Temperature", Status::Hang, 1, "hung in nvmlDeviceGetTemperature"),
+        ("TemperatureV", Status::Hang, 1, "hung in nvmlDeviceGetTemperatureV"),
         ("HandleByIndex_v2", Status::NoPermission, 0, "no_permission"),
     ] {
         let rig = h100s(2);

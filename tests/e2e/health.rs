@@ -175,3 +175,13 @@ fn a_link_is_lost_only_if_it_was_up_or_peers_have_it() {
         r#"gpu_healthy{gpu="1"} 1"#,
     ]);
 }
+
+#[test]
+fn a_lost_link_is_judged_without_the_nvlink_collector() {
+    let rig = h100s(1);
+    rig.change(|s| s.gpus[0].nvlinks = 12);
+    let daemon = rig.start(&["--no-collector.nvlink"]);
+    daemon.scrape().assert(&["gpu_healthy 1", "gpu_nvlink_link* absent"]);
+    rig.change(|s| s.gpus[0].nvlinks_down = vec![4]);
+    daemon.until(&[r#"gpu_action_required{action="reset",reason="nvlink_down"} 1"#]);
+}

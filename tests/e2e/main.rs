@@ -6,6 +6,7 @@ mod check;
 mod cli;
 mod cupti;
 mod dcgm;
+mod drivers;
 mod faults;
 mod golden;
 mod health;

@@ -121,7 +121,11 @@ fn dead_counters_on_a_busy_gpu_are_missing_data() {
 fn one_refusal_is_not_believed() {
     let rig = h100s(1);
     let daemon = rig.start(&["--interval=1s"]);
-    rig.change(|s| s.gpus[0].fail("Temperature", Status::NotSupported));
+    rig.change(|s| {
+        ["Temperature", "TemperatureV"]
+            .into_iter()
+            .for_each(|key| s.gpus[0].fail(key, Status::NotSupported))
+    });
     daemon.until(&["gpu_temperature_celsius absent"]);
     rig.change(|s| s.gpus[0].errors.clear());
     daemon.until(&["gpu_temperature_celsius 65"]);

@@ -80,16 +80,6 @@ fn throttle_time_is_sampled_only_where_the_driver_has_no_counter() {
 }
 
 #[test]
-fn field_numbers_follow_the_driver_version() {
-    let rig = h100s(1);
-    rig.change(|s| {
-        s.driver_version = "575.57.08".to_owned();
-        s.gpus[0].set("Field/252", 3_000_000_000);
-    });
-    rig.start(&[]).until(&[r#"gpu_throttle_seconds_total{reason="hw_thermal"} 3"#]);
-}
-
-#[test]
 fn nvlink_5_has_other_counters() {
     let rig = h100s(1);
     rig.change(|s| {

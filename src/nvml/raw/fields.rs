@@ -1,12 +1,12 @@
 //! Batched field values, with the scopes and value types that `nvml-wrapper` lacks.
 
-use nvml_wrapper::FieldIdScheme;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings as sys;
 
 use super::{Gpu, Plain};
 use crate::nvml::calls::cause_of;
-use crate::reading::{Cause, Raw, Reading};
+use crate::nvml::session::DriverVersion;
+use crate::reading::{Cause, Raw, Reading, within};
 
 #[derive(Clone, Copy)]
 pub struct Field {
@@ -25,15 +25,23 @@ impl Gpu {
 
     /// Gives one reading per field, in the order asked.
     pub fn scoped_fields(&self, fields: &[Field]) -> Vec<Reading<f64>> {
-        let Some(first) = fields.first() else { return Vec::new() };
-        let scheme = self.session.nvml.field_id_scheme();
-        let request = |field: &Field| sys::nvmlFieldValue_t {
-            fieldId: driver_id(scheme, field.id),
+        let id = |field: &Field| driver_id(self.session.driver_version, field.id);
+        let known = fields.iter().filter_map(|field| Some(Field { id: id(field).ok()?, ..*field }));
+        let mut answers = self.field_values(known).into_iter();
+        let answer = |field| id(field).and_then(|_| answers.next().expect("one answer per field"));
+        fields.iter().map(answer).collect()
+    }
+
+    /// Takes the driver's own numbers.
+    fn field_values(&self, fields: impl Iterator<Item = Field>) -> Vec<Reading<f64>> {
+        let request = |field: Field| sys::nvmlFieldValue_t {
+            fieldId: field.id,
             scopeId: field.scope,
             ..Plain::zero()
         };
-        let mut values: Vec<_> = fields.iter().map(request).collect();
-        let batch = self.read_of("nvmlDeviceGetFieldValues", first.id, |device| {
+        let mut values: Vec<_> = fields.map(request).collect();
+        let Some(first) = values.first().map(|value| value.fieldId) else { return Vec::new() };
+        let batch = self.read_of("nvmlDeviceGetFieldValues", first, |device| {
             let get = nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
             // SAFETY: the pointer and the count describe `values`.
             nvml_try(unsafe { get(self.handle, values.len() as i32, values.as_mut_ptr()) })?;
@@ -53,26 +61,34 @@ impl Gpu {
     }
 }
 
-/// Driver 580.82 renumbered these fields. The constants keep the older numbers.
-fn driver_id(scheme: FieldIdScheme, id: u32) -> u32 {
-    match (scheme, id) {
-        (FieldIdScheme::V13Update1, 251..=255) => id + 18,
-        (FieldIdScheme::V13Update1, 256..=273) => id - 5,
-        _ => id,
+/// The constants have driver 575's numbers. It put five fields in at 251, where 570 has those for
+/// power smoothing, and 580.82 moved the five to the end.
+fn driver_id(driver: Option<DriverVersion>, id: u32) -> Reading<u32> {
+    match (id, driver) {
+        (..=250 | 274.., _) | (_, Some((575..580, _) | (580, ..82))) => Ok(id),
+        (_, None) | (251..=255, Some((..575, _))) => Err(Cause::OLD_DRIVER),
+        (251..=255, _) => Ok(id + 18),
+        (256..=273, _) => Ok(id - 5),
     }
 }
 
 pub(super) fn number(kind: sys::nvmlValueType_t, value: sys::nvmlValue_t) -> Reading<f64> {
+    // The fields that we read are counts, flags and readings above zero.
+    let signed = |value: i64| value.cast_unsigned().known();
     // SAFETY: the union was zeroed whole, and any bits are a valid value of any of its members.
     unsafe {
         match kind {
-            sys::nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE => Ok(value.dVal),
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE => {
+                within(value.dVal, f64::MIN, f64::MAX)
+            }
             sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT => value.uiVal.known(),
             sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG => value.ulVal.known(),
             sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG => value.ullVal.known(),
-            sys::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_LONG_LONG => Ok(value.sllVal as f64),
-            sys::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_INT => Ok(value.siVal.into()),
-            sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_SHORT => Ok(value.usVal.into()),
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_LONG_LONG => signed(value.sllVal),
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_INT => signed(value.siVal.into()),
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_SHORT => {
+                (value.usVal != u16::MAX).then_some(value.usVal.into()).ok_or(Cause::NO_DATA)
+            }
             _ => Err(Cause::UNSUPPORTED),
         }
     }

@@ -32,9 +32,11 @@ pub struct GpuProcess {
 
 impl Gpu {
     /// Calls `get` with a count and a zeroed buffer of at least that size, growing it as needed.
+    /// Gives the entries that are `real`.
     fn list<F: Copy, T: Plain + Clone>(
         &self,
         symbol: Symbol<F>,
+        real: impl Fn(&T) -> bool,
         get: impl Fn(F, *mut u32, *mut T) -> Status,
     ) -> Reading<Vec<T>> {
         let entries = self.read(symbol.name, |device| {
@@ -50,7 +52,13 @@ impl Gpu {
                     }
                     result => {
                         entries.truncate(count.min(capacity) as usize);
-                        return result.map(|()| entries);
+                        entries.retain(&real);
+                        result?;
+                        if entries.len() < capacity as usize {
+                            return Ok(entries);
+                        }
+                        // The calls for samples fill what room there is, and say nothing of the rest.
+                        capacity *= 2;
                     }
                 }
             }
@@ -77,10 +85,12 @@ impl Gpu {
         type Get =
             unsafe extern "C" fn(super::Handle, *mut u32, *mut sys::nvmlProcessInfo_t) -> Status;
         let list = |symbol| {
+            let real = |entry: &sys::nvmlProcessInfo_t| entry.pid != 0;
             // SAFETY: `list` passes a buffer that holds the count.
-            self.list(symbol, |get: Get, count, to| unsafe { get(self.handle, count, to) })
+            self.list(symbol, real, |get: Get, count, to| unsafe { get(self.handle, count, to) })
         };
-        let newer = if self.session.has_oversized_process_entries {
+        // These drivers write longer entries than their header says for the newest lists.
+        let newer = if matches!(self.session.driver_version, Some((535, ..104))) {
             Err(Cause::OLD_DRIVER)
         } else {
             list(v3)
@@ -91,36 +101,43 @@ impl Gpu {
             kind,
             memory_bytes: entry.usedGpuMemory.known().ok(),
         };
-        Ok(entries.iter().filter(|entry| entry.pid != 0).map(process).collect())
+        Ok(entries.iter().map(process).collect())
     }
 
     /// The PID and mean busy ratio of each process that has run a kernel after `since` (Unix time).
     pub fn process_activity(&self, since: Duration) -> Reading<Vec<(u32, f64)>> {
         let since = since.as_micros() as u64;
-        let samples = self.list(symbol!(nvmlDeviceGetProcessUtilization), |get, count, to| {
-            // SAFETY: `list` passes a buffer that holds the count.
-            unsafe { get(self.handle, to, count, since) }
-        })?;
         // Some drivers report the buffer's size as the count, leaving empty and old entries in it.
-        let real = samples.iter().filter(|sample| sample.pid != 0 && sample.timeStamp > since);
-        Ok(real.filter_map(|sample| Some((sample.pid, sample.smUtil.ratio().ok()?))).collect())
+        let real = |sample: &sys::nvmlProcessUtilizationSample_t| {
+            sample.pid != 0 && sample.timeStamp > since
+        };
+        let samples =
+            self.list(symbol!(nvmlDeviceGetProcessUtilization), real, |get, count, to| {
+                // SAFETY: `list` passes a buffer that holds the count.
+                unsafe { get(self.handle, to, count, since) }
+            })?;
+        Ok(samples
+            .iter()
+            .filter_map(|sample| Some((sample.pid, sample.smUtil.ratio().ok()?)))
+            .collect())
     }
 
     /// The driver's utilisation samples after `since`: the Unix time at which each ended, and its ratio.
     pub fn utilization_samples(&self, since: Duration) -> Reading<Vec<(Duration, Reading<f64>)>> {
         let kind = std::cell::Cell::new(0);
-        let samples = self.list(symbol!(nvmlDeviceGetSamples), |get, count, to| {
+        let since = since.as_micros() as u64;
+        let real = |sample: &sys::nvmlSample_t| sample.timeStamp > since;
+        let samples = self.list(symbol!(nvmlDeviceGetSamples), real, |get, count, to| {
             let what = sys::nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES;
             // SAFETY: `list` passes a buffer that holds the count, and `kind` is one integer.
-            unsafe { get(self.handle, what, since.as_micros() as u64, kind.as_ptr(), count, to) }
+            unsafe { get(self.handle, what, since, kind.as_ptr(), count, to) }
         })?;
         let read = |sample: &sys::nvmlSample_t| {
             let percent =
                 number(kind.get(), sample.sampleValue).and_then(|p| within(p, 0.0, 100.0));
             (Duration::from_micros(sample.timeStamp), percent.map(|percent| percent / 100.0))
         };
-        let mut samples: Vec<_> =
-            samples.iter().map(read).filter(|(end, _)| *end > since).collect();
+        let mut samples: Vec<_> = samples.iter().map(read).collect();
         samples.sort_by_key(|(end, _)| *end);
         Ok(samples)
     }

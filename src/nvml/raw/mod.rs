@@ -14,6 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper_sys::bindings as sys;
 
@@ -25,7 +26,7 @@ pub use pin::pin;
 
 use super::{Calls, Session};
 use crate::pci::PciAddress;
-use crate::reading::{Raw, Reading, or_older};
+use crate::reading::{Cause, Raw, Reading, or_older};
 
 /// A function of NVML that this driver may lack. Make one with [`symbol!`](crate::symbol!).
 pub struct Symbol<F> {
@@ -92,7 +93,8 @@ plain!(
     nvmlGridLicensableFeatures_t,
     nvmlProcessInfo_t,
     nvmlProcessUtilizationSample_t,
-    nvmlSample_t
+    nvmlSample_t,
+    nvmlTemperature_v1_t
 );
 
 impl Gpu {
@@ -211,6 +213,29 @@ impl Gpu {
     /// Memory as drivers before 510 give it, with the reserved part counted as used.
     pub fn memory_v1(&self) -> Reading<sys::nvmlMemory_t> {
         self.fill(symbol!(nvmlDeviceGetMemoryInfo), Plain::zero())
+    }
+
+    /// In degrees Celsius. The older call is deprecated from CUDA 13 on.
+    pub fn die_temperature(&self) -> Reading<f64> {
+        type Temperature = sys::nvmlTemperature_v1_t;
+        let sensor = TemperatureSensor::Gpu.as_c();
+        let request =
+            Temperature { version: version::<Temperature>(1), sensorType: sensor, temperature: 0 };
+        match self.fill(symbol!(nvmlDeviceGetTemperatureV), request) {
+            Ok(Temperature { temperature: -1, .. }) => Err(Cause::NO_DATA),
+            newer => or_older(newer.map(|answer| answer.temperature.into()), || {
+                self.read("nvmlDeviceGetTemperature", |d| d.temperature(TemperatureSensor::Gpu))?
+                    .known()
+            }),
+        }
+    }
+
+    /// Such as 13000. The `_v2` call fails in a container that has NVML and no CUDA library.
+    pub fn cuda_version(&self) -> Reading<i32> {
+        let mut version = 0;
+        // SAFETY: it writes one integer.
+        self.call(symbol!(nvmlSystemGetCudaDriverVersion), |get| unsafe { get(&raw mut version) })?;
+        Ok(version)
     }
 
     pub fn sram_threshold_exceeded(&self) -> Reading<bool> {

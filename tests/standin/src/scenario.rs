@@ -97,6 +97,7 @@ pub enum Status {
     ResetRequired = 16,
     VersionMismatch = 18,
     ArgumentVersionMismatch = 25,
+    Deprecated = 26,
     Unknown = 999,
     /// The call does not return until this entry is removed.
     Hang,

@@ -130,6 +130,10 @@ export! {
         let (gpu, memory) = both(&call, "UtilizationRates")?;
         put(to, sys::nvmlUtilization_t { gpu: gpu as c_uint, memory: memory as c_uint })
     };
+    fn nvmlDeviceGetTemperatureV(device: Handle, to: &mut sys::nvmlTemperature_v1_t) on device => |call| {
+        has_version::<sys::nvmlTemperature_v1_t>(to.version, 1)?;
+        put(&mut to.temperature, call.value(&format!("Temperature/{}", to.sensorType))? as i32)
+    };
     fn nvmlDeviceGetTotalEnergyConsumption(device: Handle, to: &mut u64) on device
         => |call| put(to, call.counter("energy", call.value("PowerUsage")? as f64));
     fn nvmlDeviceGetAttributes_v2(device: Handle, to: &mut sys::nvmlDeviceAttributes_t) on device => |call| {

@@ -23,7 +23,7 @@ fn field(call: &Call, id: u32, scope: u32) -> Answer<u64> {
     let set = call.value(&key).map(|value| value as u64);
     match id {
         NVML_FI_DEV_NVLINK_LINK_COUNT => is_link_up(call, 0).map(|_| call.gpu().nvlinks.into()),
-        NVML_FI_DEV_NVLINK_GET_STATE => is_link_up(call, scope).map(u64::from),
+        NVML_FI_DEV_NVLINK_GET_STATE => is_link_up(call, scope).map(|up| set.unwrap_or(up.into())),
         NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY..=NVML_FI_DEV_NVLINK_ERROR_DL_CRC => {
             is_link_up(call, scope).and(set)
         }
@@ -48,7 +48,8 @@ export! {
         for value in unsafe { std::slice::from_raw_parts_mut(values, count as usize) } {
             let answer = field(&call, value.fieldId, value.scopeId);
             value.nvmlReturn = code(answer.map(drop));
-            value.valueType = sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+            let kind = call.value(&format!("Field/{}/type", value.fieldId));
+            value.valueType = kind.map_or(sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG, |kind| kind as u32);
             value.value.ullVal = answer.unwrap_or(0);
         }
         Ok(())

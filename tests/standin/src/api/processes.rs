@@ -63,6 +63,7 @@ export! {
         }
         // Like some real drivers, it reports the buffer's size and not the number of samples.
         let room = *count;
-        put_list(&samples, to, count).inspect(|()| *count = room)
+        // NVIDIA's header has no error for a buffer that is too small.
+        put_list(&samples[..samples.len().min(room as usize)], to, count).inspect(|()| *count = room)
     };
 }

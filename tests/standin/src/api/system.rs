@@ -71,7 +71,7 @@ export! {
     fn nvmlDeviceGetCount_v2(count: &mut c_uint) => |_| put(count, counted().len() as c_uint);
     fn nvmlSystemGetDriverVersion(to: *mut c_char, length: c_uint)
         => |call| put_text(call.scenario.driver_version.clone(), to, length);
-    fn nvmlSystemGetCudaDriverVersion_v2(version: &mut i32) => |call| put(version, call.scenario.cuda_version);
+    fn nvmlSystemGetCudaDriverVersion(version: &mut i32) => |call| put(version, call.scenario.cuda_version);
     fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, device: &mut Handle) on by_index(index)
         => |_| put(device, Some(by_index(index)).filter(|found| *found != 0).ok_or(Status::InvalidArgument)?);
     fn nvmlDeviceGetMigDeviceHandleByIndex(parent: Handle, index: c_uint, device: &mut Handle) on parent => |call| {
