@@ -10,6 +10,7 @@ mod drivers;
 mod faults;
 mod golden;
 mod health;
+mod inventory;
 mod landing;
 mod limits;
 mod misleading;

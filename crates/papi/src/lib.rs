@@ -38,12 +38,6 @@ impl Papi {
         self.0.version
     }
 
-    /// Whether the host program uses PAPI itself. PAPI runs one event set per thread and
-    /// component, so a set of ours on one of its threads can make its `PAPI_start` fail.
-    pub fn is_shared_with_host(&self) -> bool {
-        !self.0.owned
-    }
-
     /// Every component that the library was built with, working or not.
     pub fn components(&self) -> Vec<Component> {
         (0..).map_while(|index| self.0.component(index)).collect()

@@ -22,7 +22,7 @@ pub struct Library {
     functions: Mutex<Functions>,
     pub version: Version,
     /// We initialised it, so we shut it down.
-    pub owned: bool,
+    owned: bool,
     first_thread: c_ulong,
     used_by_other_threads: AtomicBool,
 }
