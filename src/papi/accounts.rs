@@ -42,7 +42,9 @@ struct Account {
     /// By event: of the attachments that have been closed, and the most that has been reported.
     closed: BTreeMap<String, f64>,
     shown: BTreeMap<String, f64>,
+    /// The time that each of those covers.
     closed_seconds: f64,
+    shown_seconds: f64,
     /// Why a workload that is running is not being counted.
     fault: Option<Cause>,
     hold_until: Instant,
@@ -138,7 +140,7 @@ impl Accounts {
             {
                 out.absent(&EVENTS, cause);
             } else if !account.shown.is_empty() {
-                out.put_for(workload, &OBSERVED, (), Ok(account.seconds()));
+                out.put_for(workload, &OBSERVED, (), Ok(account.shown_seconds));
                 for (event, count) in &account.shown {
                     out.put_for(&workload.with([("event", event)]), &EVENTS, (), Ok(*count));
                 }
@@ -156,6 +158,7 @@ impl Account {
             closed,
             shown,
             closed_seconds: 0.0,
+            shown_seconds: 0.0,
             fault: None,
             hold_until: now,
             last_present: now,
@@ -166,15 +169,11 @@ impl Account {
         self.open.as_ref().map_or(0, |(attachment, _)| attachment.threads())
     }
 
-    fn seconds(&self) -> f64 {
-        self.closed_seconds
-            + self.open.as_ref().map_or(0.0, |(_, since)| since.elapsed().as_secs_f64())
-    }
-
     fn read(&mut self) {
-        let Some((attachment, _)) = &self.open else { return };
+        let Some((attachment, since)) = &self.open else { return };
         match attachment.counts() {
             Ok(counts) => {
+                self.shown_seconds = self.closed_seconds + since.elapsed().as_secs_f64();
                 for (event, count) in counts {
                     let total = self.closed.get(event).unwrap_or(&0.0) + count;
                     // An extrapolated count can fall; a counter may not.
@@ -187,17 +186,14 @@ impl Account {
     }
 
     fn close(&mut self) {
-        if self.open.is_some() {
-            self.read();
-            self.closed_seconds = self.seconds();
-            self.open = None;
-        }
+        self.read();
+        self.open = None;
     }
 
     fn reopen(&mut self, session: &mut Session, room: usize, survey: impl Fn() -> Family) {
         let start = Instant::now();
         self.close();
-        self.closed = self.shown.clone();
+        (self.closed, self.closed_seconds) = (self.shown.clone(), self.shown_seconds);
         let opened = Attachment::open(session, room, survey);
         let now = Instant::now();
         self.fault = opened.as_ref().err().copied();
