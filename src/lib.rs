@@ -1,5 +1,6 @@
 //! Prometheus exporter for NVIDIA GPUs. `docs/architecture.md` is the map.
 
+pub mod agents;
 pub mod cli;
 pub mod clock;
 pub mod collect;

@@ -29,6 +29,7 @@ pub static COLLECTORS: &[&Spec] = &[
     &workloads::slurm::SPEC,
     &cupti::SPEC,
     &papi::SPEC,
+    &crate::agents::SPEC,
     &collect::exporter::SPEC,
 ];
 
@@ -63,6 +64,8 @@ pub enum Runs {
         /// Such a collector is released for a pause, and the pause waits for that.
         holds_driver: bool,
     },
+    /// On a thread that only the daemon starts, since it takes the daemon's socket.
+    InDaemon,
     /// As an option of another collector.
     Within,
 }

@@ -8,6 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches};
 
 use super::RuntimeDir;
 use super::values::duration;
+use crate::agents::AgentOptions;
 use crate::cupti::CuptiOptions;
 use crate::health::xid::Classes;
 use crate::papi::PapiOptions;
@@ -51,6 +52,8 @@ pub struct CollectOptions {
     pub cupti: CuptiOptions,
     #[command(flatten)]
     pub papi: PapiOptions,
+    #[command(flatten)]
+    pub agents: AgentOptions,
     #[command(flatten)]
     switches: Switches,
     #[arg(skip)]

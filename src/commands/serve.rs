@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use crate::cli::Cli;
 use crate::engine::Engine;
 use crate::web;
-use crate::{control, dcgm, signals, systemd};
+use crate::{agents, control, dcgm, signals, systemd};
 
 pub async fn run(mut cli: Cli) -> anyhow::Result<ExitCode> {
     cli.log.take_over(&cli.dcgm)?;
@@ -17,7 +17,10 @@ pub async fn run(mut cli: Cli) -> anyhow::Result<ExitCode> {
     // The port is open before the driver is touched, so that probes work when the driver does not.
     let listeners = web::bind(&web)?;
     let runtime_dir = collect.runtime_dir.clone();
+    let descriptors =
+        collect.is_on(agents::SPEC.name).then(|| agents::Descriptors::beside(web.max_connections));
     let engine = Engine::start(collect);
+    descriptors.into_iter().for_each(|descriptors| agents::start(&engine.0, descriptors));
     match control::Server::bind(&runtime_dir).await {
         Ok(server) => {
             drop(tokio::spawn(stop.clone().run_until_cancelled_owned(server.serve(engine.clone()))))

@@ -8,19 +8,27 @@ use std::time::{Duration, Instant};
 use super::SPEC;
 use super::child::{Question, Request, Sampled, Wanted};
 use super::failure::{Failure, Fault};
-use super::keeper::Keeper;
+use super::keeper::{Keeper, must_let_go};
+use super::monitor::Monitor;
 use super::survey::{Candidate, survey};
 use super::tally::{Tally, emit_refusal};
 use crate::collect::activity;
 use crate::engine::{NodeCollector, Shared};
 use crate::metrics::Output;
+use crate::reading::Cause;
 use crate::snapshot::Report;
 
 /// The first figures need not wait for a whole slow interval.
 const FIRST_WINDOW: Duration = Duration::from_secs(1);
 
+const STEPPED_ASIDE: Cause = Cause::absence(
+    "stepped_aside",
+    "`warpgauge profile -s` has the performance monitor. Sampling resumes when it ends.",
+);
+
 #[derive(Default)]
 pub struct Collector {
+    monitor: Arc<Monitor>,
     keeper: Keeper,
     /// What `outputs` answer.
     request: Option<Request>,
@@ -35,6 +43,11 @@ pub struct Collector {
 
 impl NodeCollector for Collector {
     fn collect(&mut self, shared: &Shared) -> Vec<Report> {
+        if !self.monitor.take() {
+            self.withdraw(shared);
+            self.release();
+            return vec![Report::empty(SPEC.name, None, STEPPED_ASIDE)];
+        }
         let gpus = survey(shared, self.request.is_none());
         let whole: Vec<_> = gpus.iter().filter(|gpu| !gpu.is_divided).collect();
         let wanted = |gpu: &&Candidate| Wanted {
@@ -82,10 +95,15 @@ impl NodeCollector for Collector {
         while !self.keeper.stop() {
             sleep(Duration::from_millis(100));
         }
+        self.monitor.let_go();
     }
 }
 
 impl Collector {
+    pub fn boxed(shared: &Shared) -> Box<dyn NodeCollector> {
+        Box::new(Self { monitor: shared.monitor.clone(), ..Self::default() })
+    }
+
     /// Takes back all that the current process has said.
     fn withdraw(&mut self, shared: &Shared) {
         (self.question, self.next_question) = Default::default();
@@ -101,7 +119,7 @@ impl Collector {
             false => options.slow_interval.min(FIRST_WINDOW),
         };
         let reply = self.keeper.ask(shared, request, &std::mem::take(&mut self.question));
-        if shared.is_stopping(SPEC.name) {
+        if must_let_go(shared) {
             // The question may have been left unanswered.
             self.keeper.stop();
             return self.withdraw(shared);

@@ -26,6 +26,11 @@ const START_PATIENCE: Duration = Duration::from_secs(60);
 /// A start costs half a second of CPU.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
+/// For a pause, the exit or a profile.
+pub fn must_let_go(shared: &Shared) -> bool {
+    shared.is_stopping(SPEC.name) || shared.monitor.is_claimed()
+}
+
 pub struct Keeper {
     running: Option<(Process, Instant)>,
     /// Killed, but stuck in the driver. No other is started beside it.
@@ -74,7 +79,7 @@ impl Keeper {
                 (&mut self.running.insert((process, Instant::now())).0, START_PATIENCE)
             }
         };
-        process.ask(question, patience, || !shared.is_stopping(SPEC.name))
+        process.ask(question, patience, || !must_let_go(shared))
     }
 
     /// Stops a process that is of no use, and puts off the next.

@@ -7,6 +7,7 @@ mod failure;
 mod ffi;
 mod keeper;
 pub mod list;
+mod monitor;
 mod plan;
 mod process;
 mod signals;
@@ -16,6 +17,7 @@ mod window;
 
 use std::path::PathBuf;
 
+pub use monitor::{Claim, Monitor};
 pub use process::COMMAND as CHILD_COMMAND;
 
 use crate::cli::values::counter_name;
@@ -27,7 +29,7 @@ pub static SPEC: Spec = Spec {
     switch: Switch::Off,
     metrics: &[tally::METRICS, keeper::METRICS],
     runs: Runs::Alone {
-        make: |_| Box::<collector::Collector>::default(),
+        make: collector::Collector::boxed,
         cadence: Cadence::Fast,
         holds_driver: true,
     },

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
+pub use guard::Guard;
 pub use node::NodeCollector;
 pub use standing::METRICS;
 use supervisor::{Command, Supervisor};
@@ -44,6 +45,7 @@ pub struct Shared {
     pub store: Store,
     pub health: HealthBook,
     pub workloads: workloads::Exchange,
+    pub monitor: Arc<crate::cupti::Monitor>,
     bells: BTreeMap<&'static str, Arc<Bell>>,
     commands: Sender<Command>,
 }
@@ -89,6 +91,7 @@ impl Engine {
             store: Store::default(),
             health: HealthBook::default(),
             workloads: workloads::Exchange::default(),
+            monitor: Arc::default(),
             commands,
         });
         Supervisor::spawn(shared.clone(), inbox);

@@ -13,7 +13,8 @@ use crate::reading::Cause;
 
 crate::metrics! {
     /// A CPU event, counted over all threads of the workload's GPU processes and of the processes
-    /// that they start. perf::TASK-CLOCK is CPU time in nanoseconds.
+    /// that they start. perf::TASK-CLOCK is CPU time in nanoseconds. With the labels of a GPU, it is
+    /// an event that an agent has counted on its program's own context.
     EVENTS: Counter "gpu_workload_papi_events_total" per "workload without GPU, and `event`";
     /// Time that gpu_workload_papi_events_total covers.
     OBSERVED: Counter "gpu_workload_papi_observed_seconds_total" per "workload without GPU";

@@ -7,6 +7,8 @@ pub mod list;
 mod session;
 mod tasks;
 
+pub use accounts::EVENTS as WORKLOAD_EVENTS;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -8,6 +8,7 @@ mod cgroup;
 pub mod kubelet;
 pub mod ledger;
 mod name;
+pub mod peer;
 pub mod pods;
 pub mod processes;
 mod resolver;

@@ -22,7 +22,7 @@ use crate::metrics::Labels;
 use crate::reading::{Cause, Reading};
 
 pub const GONE: Cause = Cause::NO_DATA;
-const PRIVATE_PIDS: Cause = Cause::fault(
+pub const PRIVATE_PIDS: Cause = Cause::fault(
     "no_host_pids",
     "Run in the host's PID namespace (hostPID: true, or --pid=host), so that processes can be named.",
 );
@@ -95,6 +95,10 @@ impl Resolver {
 
     pub fn refresh(&mut self) {
         self.pods.refresh();
+    }
+
+    pub fn pods(&self) -> &Pods {
+        &self.pods
     }
 
     /// Fails where the driver's PIDs would name the wrong processes, or none.

@@ -134,3 +134,22 @@ pub struct ProfileOrder {
     pub length: Duration,
     pub sampling: Option<SamplingRate>,
 }
+
+/// `warpgauge profile` sends its greeting and a [`ProfileOrder`] in one write, with a pidfd of the
+/// process attached. With `Ok` comes the other end of the agent's stream.
+pub type ProfileAnswer = Result<(), Denial>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Denial {
+    TooLong,
+    /// The daemon cannot tell who is asking.
+    Unseen,
+    /// It has ended, or the daemon cannot see it.
+    NoProcess,
+    NotPermitted,
+    NoAgent,
+    /// The daemon's own collector has not let go of the performance monitor.
+    MonitorHeld,
+    /// The agent has not read its earlier orders.
+    NotDelivered,
+}

@@ -21,6 +21,8 @@ impl Protocol {
     pub const REPORT: Self = Self { magic: *b"WGAG", version: 2 };
     /// The types of [`daemon`](crate::daemon). Only the one who connects greets.
     pub const DAEMON: Self = Self { magic: *b"WGAD", version: 1 };
+    /// From `warpgauge profile` to the daemon, on the same socket.
+    pub const PROFILE: Self = Self { magic: *b"WGPR", version: 1 };
 
     pub fn greeting(self) -> Vec<u8> {
         [self.magic, self.version.to_le_bytes()].concat()

@@ -1,5 +1,6 @@
 //! What the end-to-end tests, the GPU tests and the benchmarks share.
 
+mod agent;
 mod cgroup;
 pub mod cupti;
 mod daemon;
@@ -17,6 +18,7 @@ pub mod slurm;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use agent::FakeAgent;
 pub use cgroup::Cgroup;
 pub use daemon::Daemon;
 pub use fake_proc::FakeProc;

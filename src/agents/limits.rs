@@ -1,0 +1,150 @@
+//! How much a workload, a tenant and the node may take, and who gives way when the node is full.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::metrics::Labels;
+use crate::workloads::peer::{Peer, Tenant};
+
+pub const CONNECTIONS_PER_WORKLOAD: usize = 256;
+const CONNECTIONS_PER_NODE: usize = 1024;
+/// Of messages that have arrived in part, over all connections.
+pub const UNFINISHED_BYTES_PER_NODE: usize = 4 << 20;
+
+const WORKLOAD_BYTES_PER_SECOND: f64 = (16 << 20) as f64;
+const TENANT_BYTES_PER_SECOND: f64 = (32 << 20) as f64;
+/// So much of the rate may be spent at once.
+const BURST: Duration = Duration::from_secs(2);
+
+/// What things cost to handle, in bytes of kernel names that would cost as much.
+pub mod price {
+    pub const READ: usize = 8 << 10;
+    pub const MESSAGE: usize = 256;
+    pub const REFUSAL: usize = 32 << 10;
+    pub const CONNECTION: usize = 64 << 10;
+    pub const PROFILE: usize = 1 << 20;
+    /// For what one read brings.
+    pub const MOST_AT_ONCE: usize = 16 << 20;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Version,
+    Malformed,
+    TooLong,
+    Silent,
+    Connections,
+    Rate,
+    Memory,
+    Series,
+    UnknownGpu,
+    NotPermitted,
+}
+
+impl Refusal {
+    /// In the order of the variants.
+    pub const NAMES: [&str; 10] = [
+        "version",
+        "malformed",
+        "too_long",
+        "silent",
+        "connections",
+        "rate",
+        "memory",
+        "series",
+        "unknown_gpu",
+        "not_permitted",
+    ];
+}
+
+/// The descriptors that agents may have, which leave those that HTTP and the collectors need.
+#[derive(Clone, Copy)]
+pub struct Descriptors {
+    below: RawFd,
+}
+
+impl Descriptors {
+    const FOR_COLLECTORS: u64 = 256;
+    /// The limit also bounds the descriptors that have been sent to others and not yet read.
+    const WANTED: u64 = 1 << 16;
+
+    /// Raises the limit on open files as far as is needed and allowed.
+    pub fn beside(http_connections: u16) -> Self {
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).expect("Linux has this limit");
+        let wanted = Self::WANTED.clamp(soft, hard);
+        let limit = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted);
+        let left = limit.saturating_sub(Self::FOR_COLLECTORS + u64::from(http_connections));
+        Self { below: left.try_into().unwrap_or(RawFd::MAX) }
+    }
+
+    /// A new descriptor gets the lowest free number, which so tells how many the process has open.
+    pub fn have_room_for(self, newest: &impl AsRawFd, connections: usize) -> bool {
+        connections < CONNECTIONS_PER_NODE.min(self.below as usize)
+            && newest.as_raw_fd() < self.below
+    }
+}
+
+/// The tenant who holds most, and how much.
+pub fn greediest<'a>(
+    holdings: impl IntoIterator<Item = (&'a Tenant, usize)>,
+) -> Option<(&'a Tenant, usize)> {
+    let mut sums = HashMap::<_, usize>::new();
+    holdings.into_iter().for_each(|(tenant, held)| *sums.entry(tenant).or_default() += held);
+    sums.into_iter().max_by_key(|&(tenant, held)| (held, tenant))
+}
+
+/// For each workload and tenant, when what it has sent will be paid off.
+#[derive(Default)]
+pub struct Rates {
+    workloads: HashMap<Labels, Instant>,
+    tenants: HashMap<Tenant, Instant>,
+}
+
+impl Rates {
+    /// Gives the time until which the peer must wait, if it is over a rate.
+    pub fn spend(&mut self, peer: &Peer, bytes: usize, now: Instant) -> Option<Instant> {
+        let bytes = bytes as f64;
+        let own = owe(&mut self.workloads, &peer.workload, bytes / WORKLOAD_BYTES_PER_SECOND, now);
+        let shared = owe(&mut self.tenants, &peer.tenant, bytes / TENANT_BYTES_PER_SECOND, now);
+        let debt = own.max(shared) - now;
+        // Waiting for half of it makes for few, long rests.
+        (debt > BURST).then(|| now + debt - BURST / 2)
+    }
+
+    pub fn forget_settled(&mut self, now: Instant) {
+        self.workloads.retain(|_, paid| *paid > now);
+        self.tenants.retain(|_, paid| *paid > now);
+    }
+}
+
+fn owe<K: Clone + Eq + Hash>(
+    debts: &mut HashMap<K, Instant>,
+    debtor: &K,
+    seconds: f64,
+    now: Instant,
+) -> Instant {
+    let paid = debts.entry(debtor.clone()).or_insert(now);
+    *paid = now.max(*paid) + Duration::from_secs_f64(seconds);
+    *paid
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_waits_alone_however_many_workloads_it_makes() {
+        let (mut rates, now) = (Rates::default(), Instant::now());
+        let of = |tenant, unit: u32| Peer::example(tenant, &unit.to_string());
+        assert_eq!(rates.spend(&of(1, 0), 30 << 20, now), None);
+        assert!(rates.spend(&of(1, 0), 4 << 20, now).is_some());
+        assert_eq!(rates.spend(&of(1, 1), 16 << 20, now), None);
+        let until = rates.spend(&of(1, 2), 16 << 20, now).unwrap();
+        assert_eq!(rates.spend(&of(2, 3), 16 << 20, now), None);
+        assert_eq!(rates.spend(&of(1, 2), 1 << 20, until), None);
+    }
+}

@@ -1,0 +1,112 @@
+//! Brings `warpgauge profile` and an agent together. The report passes between them, not through here.
+
+use std::collections::BTreeMap;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use serde::Serialize;
+use warpgauge_wire::daemon::{Denial, MAX_PROFILE_LENGTH, ProfileAnswer, ProfileOrder};
+use warpgauge_wire::encode;
+
+use super::connection::Connection;
+use crate::cupti::Claim;
+use crate::engine::Shared;
+use crate::workloads::peer::{Peer, Peers};
+
+/// How often a profile looks whether the cupti collector has let go.
+const POLL: Duration = Duration::from_millis(20);
+/// For the agent to notice the order, start sampling and stop it.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// A profile that has been permitted. It ends with its client's connection.
+pub struct Errand {
+    /// The agent's connection, until it has been sent the order.
+    pending: Option<(u64, ProfileOrder)>,
+    claim: Option<Claim>,
+    deadline: Instant,
+}
+
+impl Errand {
+    /// `process` is a pidfd, which the client can have only of a process that it sees.
+    pub fn permit(
+        client: &Peer,
+        process: Option<OwnedFd>,
+        order: ProfileOrder,
+        (connections, peers): (&BTreeMap<u64, Connection>, &mut Peers),
+        shared: &Arc<Shared>,
+        now: Instant,
+    ) -> Result<Self, Denial> {
+        (order.length <= MAX_PROFILE_LENGTH).then_some(()).ok_or(Denial::TooLong)?;
+        let asker = client.process.as_ref().map_err(|_| Denial::Unseen)?;
+        let job = process.and_then(|pidfd| peers.of_pidfd(&pidfd, now)).ok_or(Denial::NoProcess)?;
+        peers.may_inspect(client.uid, asker, &job).then_some(()).ok_or(Denial::NotPermitted)?;
+        let is_its_agent = |connection: &Connection| {
+            connection.status.is_some()
+                && connection.peer.process.as_ref().is_ok_and(|process| process.is(&job))
+        };
+        let (agent, _) =
+            connections.iter().rfind(|(_, it)| is_its_agent(it)).ok_or(Denial::NoAgent)?;
+        Ok(Self {
+            pending: Some((*agent, order)),
+            claim: order.sampling.map(|_| Claim::new(shared)),
+            deadline: now + shared.options.call_timeout,
+        })
+    }
+
+    /// Does what is due. Gives the time of the next step, or `None` if it is over.
+    pub fn step(
+        &mut self,
+        client: &UnixStream,
+        connections: &BTreeMap<u64, Connection>,
+        now: Instant,
+    ) -> Option<Instant> {
+        let Some((agent, order)) = self.pending else {
+            return (now < self.deadline).then_some(self.deadline);
+        };
+        let joined = match connections.get(&agent) {
+            None => Err(Denial::NoAgent),
+            Some(agent) if self.claim.as_ref().is_none_or(Claim::is_granted) => {
+                join(client, &agent.stream, order).map_err(|_| Denial::NotDelivered)
+            }
+            Some(_) if now < self.deadline => return Some(now + POLL),
+            Some(_) => Err(Denial::MonitorHeld),
+        };
+        joined.map_err(|denial| deny(client, denial)).ok()?;
+        (self.pending, self.deadline) = (None, now + order.length + GRACE);
+        Some(self.deadline)
+    }
+}
+
+fn join(client: &UnixStream, agent: &UnixStream, order: ProfileOrder) -> io::Result<()> {
+    let (clients_end, agents_end) = UnixStream::pair()?;
+    send(agent, Vec::new(), &order, Some(&agents_end))?;
+    send(client, Vec::new(), &ProfileAnswer::Ok(()), Some(&clients_end))
+}
+
+pub fn deny(client: &UnixStream, denial: Denial) {
+    // It may have gone.
+    let _ = send(client, Vec::new(), &ProfileAnswer::Err(denial), None::<&OwnedFd>);
+}
+
+/// Appends a short message to `bytes` and sends them without blocking. They arrive whole or not at all.
+pub fn send(
+    to: &UnixStream,
+    mut bytes: Vec<u8>,
+    message: &impl Serialize,
+    attachment: Option<&impl AsFd>,
+) -> io::Result<()> {
+    encode(message, &mut bytes).map_err(io::Error::other)?;
+    let attachment = attachment.map(AsFd::as_fd);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if attachment.is_some() {
+        control.push(SendAncillaryMessage::ScmRights(attachment.as_slice()));
+    }
+    sendmsg(to, &[IoSlice::new(&bytes)], &mut control, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
+    Ok(())
+}
