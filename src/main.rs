@@ -15,6 +15,7 @@ fn main() -> ExitCode {
         }
         Some(Command::Resume(runtime)) => block_on(commands::pause::resume(&runtime)),
         Some(Command::Run(options)) => Ok(run::main(&options)),
+        Some(Command::Profile(options)) => block_on(run::attach::run(options)),
         Some(Command::InstallAgent { folder }) => run::install_agent(&folder),
         Some(Command::List(source)) => commands::list::run(&source),
         Some(Command::CuptiChild) => warpgauge::cupti::child::main(),

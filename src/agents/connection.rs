@@ -1,17 +1,16 @@
 //! One peer's stream, from bytes to messages.
 
-use std::io::IoSliceMut;
-use std::mem::MaybeUninit;
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
-use rustix::io::Errno;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::net::RecvFlags;
 use warpgauge_wire::daemon::{Bulletin, Obstacle, ProfileOrder};
 use warpgauge_wire::{FrameError, MAX_FRAME_BYTES, Mode, Protocol, decode};
 
 use super::limits::Refusal;
+use super::passing;
 use super::profiles::Errand;
 use crate::workloads::peer::Peer;
 
@@ -46,21 +45,13 @@ impl Connection {
     /// Never blocks.
     pub fn receive(&self, buffer: &mut [u8]) -> Received {
         let kept = self.decoder.unfinished.len();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        let into = &mut [IoSliceMut::new(&mut buffer[kept..])];
-        match recvmsg(&self.stream, into, &mut control, flags).map(|received| received.bytes) {
-            Ok(bytes @ 1..) => {
+        match passing::receive(&self.stream, &mut buffer[kept..], RecvFlags::DONTWAIT) {
+            Ok((bytes @ 1.., descriptor)) => {
                 buffer[..kept].copy_from_slice(&self.decoder.unfinished);
-                let descriptor = control.drain().find_map(|message| match message {
-                    RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-                    _ => None,
-                });
                 Received::Bytes(kept + bytes, descriptor)
             }
-            Err(Errno::AGAIN | Errno::INTR) => Received::Nothing,
-            Ok(0) | Err(_) => Received::End,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Received::Nothing,
+            Ok(_) | Err(_) => Received::End,
         }
     }
 }

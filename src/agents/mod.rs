@@ -4,8 +4,10 @@
 //! can hold up a scrape. It sleeps while no agent is connected.
 
 mod book;
+pub mod client;
 mod connection;
 mod limits;
+mod passing;
 mod places;
 mod profiles;
 mod server;

@@ -1,19 +1,16 @@
 //! Brings `warpgauge profile` and an agent together. The report passes between them, not through here.
 
 use std::collections::BTreeMap;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use serde::Serialize;
 use warpgauge_wire::daemon::{Denial, MAX_PROFILE_LENGTH, ProfileAnswer, ProfileOrder};
-use warpgauge_wire::encode;
 
 use super::connection::Connection;
+use super::passing::send;
 use crate::cupti::Claim;
 use crate::engine::Shared;
 use crate::workloads::peer::{Peer, Peers};
@@ -84,29 +81,12 @@ impl Errand {
 
 fn join(client: &UnixStream, agent: &UnixStream, order: ProfileOrder) -> io::Result<()> {
     let (clients_end, agents_end) = UnixStream::pair()?;
-    send(agent, Vec::new(), &order, Some(&agents_end))?;
-    send(client, Vec::new(), &ProfileAnswer::Ok(()), Some(&clients_end))
+    send(agent, Vec::new(), &order, Some(&agents_end.into()))?;
+    send(client, Vec::new(), &ProfileAnswer::Ok(()), Some(&clients_end.into()))
 }
 
 pub fn deny(client: &UnixStream, denial: Denial) {
     // It may have gone.
-    let _ = send(client, Vec::new(), &ProfileAnswer::Err(denial), None::<&OwnedFd>);
+    let _ = send(client, Vec::new(), &ProfileAnswer::Err(denial), None);
 }
 
-/// Appends a short message to `bytes` and sends them without blocking. They arrive whole or not at all.
-pub fn send(
-    to: &UnixStream,
-    mut bytes: Vec<u8>,
-    message: &impl Serialize,
-    attachment: Option<&impl AsFd>,
-) -> io::Result<()> {
-    encode(message, &mut bytes).map_err(io::Error::other)?;
-    let attachment = attachment.map(AsFd::as_fd);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    if attachment.is_some() {
-        control.push(SendAncillaryMessage::ScmRights(attachment.as_slice()));
-    }
-    sendmsg(to, &[IoSlice::new(&bytes)], &mut control, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
-    Ok(())
-}

@@ -50,6 +50,8 @@ pub enum Command {
     Resume(RuntimeDir),
     /// Profile a CUDA program, and report when it ends
     Run(crate::run::Options),
+    /// Profile a running program that has the agent
+    Profile(crate::run::attach::Options),
     /// Write the agent library into a folder, for containers
     InstallAgent {
         /// Created if need be

@@ -1,6 +1,7 @@
 //! `warpgauge run`: starts a program with the agent in it, and reports when it ends.
 
 mod agent;
+pub mod attach;
 mod collect;
 mod cpu_events;
 mod device;

@@ -1,5 +1,6 @@
 //! The real binary against the stand-in NVML, and against real parts wherever there are any.
 
+mod agents;
 mod allocations;
 mod attribution;
 mod check;

@@ -3,6 +3,7 @@
 mod activity;
 mod events;
 mod notes;
+mod running;
 mod stalls;
 mod tables;
 
@@ -35,6 +36,9 @@ pub struct Report {
     format: u32,
     exit_code: Option<i32>,
     signal: Option<i32>,
+    /// From `warpgauge profile`, after which the program goes on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profiled_seconds: Option<f64>,
     kernels: Vec<activity::Kernel>,
     transfers: Vec<activity::Transfers>,
     gpus: Vec<activity::Gpu>,
@@ -96,6 +100,7 @@ impl Report {
             format: 1,
             exit_code: ended.status.code(),
             signal: ended.status.signal(),
+            profiled_seconds: None,
             kernels: activity::kernels(processes),
             transfers: activity::transfers(processes),
             gpus: activity::gpus(processes),

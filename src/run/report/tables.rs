@@ -25,7 +25,8 @@ impl Display for Report {
                 Ok(name) => format!("was killed by {name}"),
                 Err(_) => format!("was killed by signal {signal}"),
             },
-            (code, _) => format!("exited with status {}", code.unwrap_or_default()),
+            (Some(code), _) => format!("exited with status {code}"),
+            (None, _) => format!("was profiled for {}", or_dash(self.profiled_seconds, time)),
         };
         writeln!(f, "\nwarpgauge: {} {ending}", clean(&self.program.name))?;
         self.write_activity(f)?;
