@@ -77,7 +77,8 @@ fn explain(denial: Denial, pid: Pid) -> String {
              agent connects once the process uses CUDA; under a launcher, give a worker's PID"
         ),
         Denial::MonitorHeld => {
-            "the daemon's cupti collector has not let go of the GPU; try again, or without -s".into()
+            "the daemon's cupti collector has not let go of the GPU; try again, or without -s"
+                .into()
         }
         Denial::NotDelivered => {
             format!("the agent in process {pid} is not taking orders; is the process stopped?")

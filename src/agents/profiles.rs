@@ -89,4 +89,3 @@ pub fn deny(client: &UnixStream, denial: Denial) {
     // It may have gone.
     let _ = send(client, Vec::new(), &ProfileAnswer::Err(denial), None);
 }
-

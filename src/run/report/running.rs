@@ -29,8 +29,12 @@ impl Report {
         for note in &mut report.notes {
             note.text = match note.kind {
                 "no_gpu_work" => "The process did no GPU work in this time.".into(),
-                "cut_short" => "The process was killed or stopped. The figures end at its last flush.".into(),
-                _ => note.text.replace("--cupti.library", "WARPGAUGE_AGENT_CUPTI_LIBRARY in the job"),
+                "cut_short" => {
+                    "The process was killed or stopped. The figures end at its last flush.".into()
+                }
+                _ => {
+                    note.text.replace("--cupti.library", "WARPGAUGE_AGENT_CUPTI_LIBRARY in the job")
+                }
             };
         }
         report

@@ -19,7 +19,8 @@ fn every_figure_reaches_a_series_of_the_senders_workload() {
     let daemon = rig.start(&["--agents.max-kernels=2"]);
     let (uuid, seconds) = (Scenario::uuid(1), Duration::from_secs);
     let gpu = FakeAgent::uuid(&uuid);
-    let kernels = [("gemm<\"a\">", 10, 2_000_000), ("relu", 100, 20_000), ("ncclAllReduce", 4, 1000)];
+    let kernels =
+        [("gemm<\"a\">", 10, 2_000_000), ("relu", 100, 20_000), ("ncclAllReduce", 4, 1000)];
     let mut agents = [Mode::Sampled; 2].map(|mode| connect(&rig, mode));
     for agent in &mut agents {
         agent.send(&FakeAgent::period(&uuid, &kernels));
@@ -28,8 +29,17 @@ fn every_figure_reaches_a_series_of_the_senders_workload() {
             Bulletin::Stalls { gpu, kernel: "other".into(), samples: vec![("wait".into(), 1)] },
             Bulletin::Event { gpu, event: "cuda:::dram__bytes".into(), count: 1.5 },
             Bulletin::Lost { what: Loss::DroppedRecords, count: 3 },
-            Bulletin::Codelet(Codelet { name: "scal".into(), tasks: 5, delay: seconds(1), length: seconds(2) }),
-            Bulletin::Worker(Worker { name: "CPU 0".into(), executing: seconds(2), overhead: seconds(1) }),
+            Bulletin::Codelet(Codelet {
+                name: "scal".into(),
+                tasks: 5,
+                delay: seconds(1),
+                length: seconds(2),
+            }),
+            Bulletin::Worker(Worker {
+                name: "CPU 0".into(),
+                executing: seconds(2),
+                overhead: seconds(1),
+            }),
         ]);
     }
     agents[1].say(&[Bulletin::Status { mode: Mode::Sampled, obstacle: Some(Obstacle::NoCupti) }]);
@@ -141,7 +151,8 @@ fn a_runtime_directory_that_cannot_be_written_is_a_state_until_it_can() {
     let rig = h100s(1);
     rig.write("run", "a file");
     let daemon = rig.start(&[]);
-    daemon.until(&[r#"warpgauge_collector_state{state="failed",reason="no_socket"} 1"#, "gpu_up 1"]);
+    daemon
+        .until(&[r#"warpgauge_collector_state{state="failed",reason="no_socket"} 1"#, "gpu_up 1"]);
     assert!(daemon.log().contains("Give a --runtime-dir"));
     std::fs::remove_file(rig.path("run")).unwrap();
     daemon.until(&[OK]);
