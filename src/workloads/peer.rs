@@ -176,7 +176,7 @@ impl Peers {
         let Some(id) = labels.get("container_id").filter(|_| is_nameless) else { return false };
         self.resolver.refresh();
         let pods = self.resolver.pods();
-        let named = pods.by_id(id).map(|pod| super::name::pod(pod));
+        let named = pods.by_id(id).map(super::name::pod);
         named.map(|named| peer.rename(named)).is_none() && pods.is_readable
     }
 
