@@ -1,8 +1,12 @@
-// CUDA workloads with known answers, for `warpgauge run`. Usage: kernels CASE [COUNT]
+// CUDA workloads with known answers, for the agent. Usage: kernels CASE [COUNT]
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <thread>
+
+#include <poll.h>
 
 #define CHECK(call)                                                 \
     if (cudaError_t error = (call)) {                               \
@@ -54,6 +58,7 @@ cudaGraphExec_t graph_of_ticks(int nodes, int *counter, cudaStream_t stream) {
     for (int node = 0; node < nodes; node++) tick<2><<<1, 1, 0, stream>>>(counter);
     CHECK(cudaStreamEndCapture(stream, &graph));
     CHECK(cudaGraphInstantiate(&executable, graph, 0));
+    CHECK(cudaGraphDestroy(graph));
     return executable;
 }
 
@@ -87,14 +92,61 @@ void mixed() {
     printf("%d\n", *host);
 }
 
+// Prints a line after the first call, and goes on until stdin ends.
+template <class F> void until_told(F call) {
+    call();
+    printf("running\n");
+    fflush(stdout);
+    for (pollfd input = {0, POLLIN}; poll(&input, 1, 0) == 0;) call();
+}
+
+// Launches an old graph, a newly captured one and plain kernels, and checks what they computed.
+void replay() {
+    cudaStream_t stream = new_stream();
+    int *counter = zeroed<int>(1), counted;
+    cudaGraphExec_t old = graph_of_ticks(200, counter, stream);
+    long long launched = 0;
+    until_told([&] {
+        CHECK(cudaMemsetAsync(counter, 0, sizeof *counter, stream));
+        cudaGraphExec_t fresh = graph_of_ticks(200, counter, stream);
+        for (int round = 0; round < 20; round++) {
+            CHECK(cudaGraphLaunch(old, stream));
+            CHECK(cudaGraphLaunch(fresh, stream));
+            tick<1><<<1, 1, 0, stream>>>(counter);
+        }
+        CHECK(cudaMemcpy(&counted, counter, sizeof counted, cudaMemcpyDeviceToHost));
+        CHECK(cudaGraphExecDestroy(fresh));
+        if (counted != 20 * 801) exit(3);
+        launched += 20 * 401;
+    });
+    printf("%lld\n", launched);
+}
+
 void stalls(int count) {
     const unsigned WORDS = 1 << 28;
-    unsigned *next = zeroed<unsigned>(WORDS), *ends = zeroed<unsigned>(256);
-    double *sums = zeroed<double>(256);
+    static unsigned *next = zeroed<unsigned>(WORDS), *ends = zeroed<unsigned>(256);
+    static double *sums = zeroed<double>(256);
     for (int launch = 0; launch < count; launch++) {
         chase<<<264, 256>>>(next, WORDS - 1, ends);
         grind<<<1056, 256>>>(0.5, sums);
     }
+}
+
+void stalls_on_two_threads() {
+    std::atomic<bool> is_over{false};
+    std::thread other([&] {
+        cudaStream_t stream = new_stream();
+        for (int *counter = zeroed<int>(1); !is_over;) {
+            for (int launch = 0; launch < 100; launch++) tick<1><<<1, 1, 0, stream>>>(counter);
+            CHECK(cudaStreamSynchronize(stream));
+        }
+    });
+    until_told([] {
+        stalls(4);
+        CHECK(cudaDeviceSynchronize());
+    });
+    is_over = true;
+    other.join();
 }
 
 int main(int argc, char **argv) {
@@ -114,6 +166,10 @@ int main(int argc, char **argv) {
         CHECK(cudaDeviceSynchronize());
         CHECK(cudaDeviceReset());
         return 0;
+    } else if (which == "stalls-until-told") {
+        stalls_on_two_threads();
+    } else if (which == "replay") {
+        replay();
     } else if (which == "launches") {
         int *counter = zeroed<int>(1);
         time_each(count, [&] { tick<1><<<1, 1>>>(counter); });
