@@ -72,7 +72,7 @@ pub struct RuntimeDir {
         long = "runtime-dir",
         id = "runtime_dir",
         value_name = "DIR",
-        default_value = "/run/warpgauge"
+        default_value = warpgauge_wire::daemon::RUNTIME_DIR
     )]
     pub path: PathBuf,
 }

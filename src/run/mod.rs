@@ -20,8 +20,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail, ensure};
-use warpgauge_wire::{GpuEvent, Sampling, SamplingRate, Settings};
+use warpgauge_wire::{GpuEvent, Mode, Sampling, SamplingRate, Settings, daemon};
 
+use crate::cli::RuntimeDir;
 use crate::text;
 use collect::Collector;
 use cpu_events::CpuEvents;
@@ -66,6 +67,9 @@ pub struct Options {
     /// The NVML library to load for -d
     #[arg(long = "nvml.library", value_name = "PATH", default_value = "libnvidia-ml.so.1")]
     nvml_library: PathBuf,
+
+    #[command(flatten)]
+    runtime_dir: RuntimeDir,
 
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
@@ -113,12 +117,15 @@ fn run(options: &Options) -> Result<ExitCode> {
     let launcher = Launcher::new()?;
     let collector = Collector::listen(&folder)?;
     let settings = Settings {
-        socket: collector.socket().to_owned(),
+        mode: Mode::Full,
+        daemon: options.daemon()?,
+        launcher: Some(collector.socket().to_owned()),
         timeline: trace.is_some(),
         sampling: request.sampling.clone(),
         events: request.gpu_events.clone(),
         cupti_library: options.cupti_library.as_deref().map(anchored),
         papi_library: options.papi_library.as_deref().map(anchored),
+        ..Settings::default()
     };
     let other_tool = agent::inject(&mut command, &agent, &settings);
 
@@ -150,6 +157,13 @@ fn anchored(library: &Path) -> PathBuf {
 }
 
 impl Options {
+    /// A job that was given the daemon's socket may have it in a place of its own.
+    fn daemon(&self) -> io::Result<PathBuf> {
+        let given = std::env::var_os(Settings::DAEMON).filter(|path| !path.is_empty());
+        let usual = || self.runtime_dir.path.join(daemon::SOCKET);
+        std::path::absolute(given.map_or_else(usual, PathBuf::from))
+    }
+
     fn check(&self) -> Result<Request> {
         ensure!(self.events.len() <= MAX_EVENTS, "at most {MAX_EVENTS} events can be counted");
         let (mut cpu_events, mut gpu_events) = (Vec::new(), Vec::new());

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+use warpgauge_wire::symbol::demangle;
 use warpgauge_wire::{
     Device, Instruction, Interval, KernelId, Lane, Loss, Message, Notice, Span, Totals, Usage, Work,
 };
 
-/// For a thread that absorbs messages: demangling recurses deeply.
-pub const STACK_BYTES: usize = 32 << 20;
+pub use warpgauge_wire::symbol::STACK_BYTES;
 
 /// Samples by stall reason.
 pub type Stalls = BTreeMap<String, u64>;
@@ -130,26 +129,6 @@ pub fn add_stalls(total: &mut Stalls, more: impl IntoIterator<Item = (String, u6
     }
 }
 
-fn demangle(mangled: &str) -> Option<String> {
-    /// Substitutions let a short name expand without bound.
-    struct Bounded(String);
-    impl std::fmt::Write for Bounded {
-        fn write_str(&mut self, text: &str) -> std::fmt::Result {
-            self.0.push_str(text);
-            if self.0.len() > 64 << 10 { Err(std::fmt::Error) } else { Ok(()) }
-        }
-    }
-
-    // A plain name such as `f` would pass for a type.
-    mangled.starts_with("_Z").then_some(())?;
-    // The default depth is too little for the templates of PyTorch and CUTLASS.
-    let symbol = Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(256));
-    let options = DemangleOptions::new().no_return_type().recursion_limit(256);
-    let mut name = Bounded(String::new());
-    symbol.ok()?.structured_demangle(&mut name, &options).ok()?;
-    Some(name.0)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -165,19 +144,5 @@ mod tests {
         }
         let sum = profile.work[&(device, work)];
         assert_eq!((sum.count, sum.with_delay, sum.delay.as_secs()), (117, 110, 150));
-    }
-
-    #[test]
-    fn only_mangled_names_are_demangled() {
-        assert_eq!(demangle("_Z4spinILi3EEvPf").unwrap(), "spin<3>(float*)");
-        assert_eq!(["f", "triton_poi_fused_0", "_Z"].map(demangle), [None, None, None]);
-    }
-
-    #[test]
-    fn a_deeply_nested_name_is_left_as_it_is() {
-        let reader = std::thread::Builder::new().stack_size(STACK_BYTES);
-        let nested =
-            || ["P", "1aI", "PF"].map(|part| demangle(&format!("_Z1f{}i", part.repeat(5000))));
-        assert_eq!(reader.spawn(nested).unwrap().join().unwrap(), [None, None, None]);
     }
 }

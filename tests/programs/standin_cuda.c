@@ -16,6 +16,7 @@ int cuInit(unsigned flags) {
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGetName(char *name, int room, int device) { return strncpy(name, "Stand-in", room), 0; }
+int cuCtxSynchronize(void) { return 0; }
 int cuCtxSetCurrent(void *context) { return 0; }
 
 int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {

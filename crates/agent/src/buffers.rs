@@ -64,6 +64,10 @@ impl Buffers {
         self.lent.is_empty()
     }
 
+    pub fn free_spares(&mut self) {
+        self.spare.clear();
+    }
+
     pub fn take_back(&mut self, address: *mut u8) {
         if let Some(buffer) = self.lent.remove(&(address as usize)) {
             self.lent_bytes -= bytes(&buffer);

@@ -105,11 +105,11 @@ impl Busy {
         self.retired = Some((extent, extent.nanoseconds() - busy));
     }
 
-    /// The extent of everything so far and the executing time gained since the last call, if any.
+    /// The extent of what was added since the last call and the executing time gained, if any.
     pub fn take(&mut self) -> Option<(Interval, Duration)> {
         self.merge_stragglers();
         let gained = Duration::from_nanos(mem::take(&mut self.gained));
-        (!gained.is_zero()).then_some((self.extent?, gained))
+        self.extent.take().zip(Some(gained).filter(|gained| !gained.is_zero()))
     }
 }
 
@@ -152,10 +152,12 @@ mod tests {
         ) {
             let (mut busy, mut covered) = (Busy::default(), HashSet::new());
             let (mut total, mut is_exact) = (0, true);
+            let mut extent = None;
             for (start, length, then) in steps {
                 let end = start + length;
                 is_exact &= busy.add(Interval { start, end }) == Overlap::Exact;
                 covered.extend(start..end);
+                extent = Some(Interval { start, end }.hull(extent.unwrap_or(Interval { start, end })));
                 match then {
                     0 => busy.retire_half(),
                     1..6 => total += taken(&mut busy),
@@ -163,7 +165,7 @@ mod tests {
                 }
             }
             total += taken(&mut busy);
-            prop_assert!(total <= busy.extent.unwrap().nanoseconds());
+            prop_assert!(total <= extent.unwrap().nanoseconds());
             if is_exact {
                 prop_assert_eq!(total, covered.len() as u64);
             }

@@ -1,10 +1,11 @@
-//! The few calls into the CUDA driver, which has loaded the agent and so is always there.
+//! The few calls into the CUDA driver, for when that has loaded the agent.
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 use warpgauge_wire::Device;
+use warpgauge_wire::daemon::GpuUuid;
 
 /// A `CUcontext`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,25 +35,31 @@ pub fn cuda_major() -> Option<u32> {
     u32::try_from(version / 1000).ok()
 }
 
-/// Waits for the `cuInit` that loaded the agent, and lists the GPUs that the process can see.
+/// Waits for the `cuInit` that loaded the agent.
+pub fn await_initialisation() {
+    // SAFETY: as declared in cuda.h. It may be called again, and from any thread.
+    unsafe { call!(b"cuInit"(0 => c_uint)) };
+}
+
+/// The GPUs that the process can see.
 pub fn devices() -> impl Iterator<Item = Device> {
+    await_initialisation();
     let mut count = 0;
-    // SAFETY: as declared in cuda.h. `cuInit` may be called again, and from any thread.
-    unsafe {
-        call!(b"cuInit"(0 => c_uint));
-        call!(b"cuDeviceGetCount"(&mut count => *mut c_int));
-    }
+    // SAFETY: as declared in cuda.h.
+    unsafe { call!(b"cuDeviceGetCount"(&mut count => *mut c_int)) };
     (0..count.cast_unsigned()).map(Device)
 }
 
-/// Spelled as NVML spells a GPU's.
-pub fn uuid(device: Device) -> Option<String> {
+pub fn uuid(device: Device) -> Option<GpuUuid> {
     let mut bytes = [0u8; 16];
     // SAFETY: as declared in cuda.h, with room for a `CUuuid`. A `CUdevice` is the ordinal.
     unsafe { call!(b"cuDeviceGetUuid_v2"(&mut bytes => *mut [u8; 16], device.0 => c_uint)) }?;
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
-    Some(format!("GPU-{}", groups.join("-")))
+    Some(GpuUuid(bytes))
+}
+
+/// As NVML spells a GPU's.
+pub fn uuid_text(device: Device) -> Option<String> {
+    uuid(device).map(|uuid| format!("GPU-{uuid}"))
 }
 
 pub fn model(device: Device) -> Option<String> {
@@ -70,4 +77,11 @@ pub fn model(device: Device) -> Option<String> {
 pub fn enter(context: Context) -> Option<()> {
     // SAFETY: as declared in cuda.h.
     unsafe { call!(b"cuCtxSetCurrent"(context.0 as *mut c_void => *mut c_void)) }
+}
+
+/// Waits until all work in `context` has ended, which may be never. It spoils a stream capture.
+pub fn synchronise(context: Context) -> Option<()> {
+    enter(context)?;
+    // SAFETY: as declared in cuda.h.
+    unsafe { call!(b"cuCtxSynchronize"()) }
 }

@@ -3,17 +3,15 @@
 use std::cell::Cell;
 use std::ffi::{OsStr, c_int, c_void};
 use std::mem::{self, MaybeUninit};
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 use std::{io, ptr};
 
-use crate::session::Session;
+use warpgauge_wire::symbol::STACK_BYTES;
 
-/// PAPI's `cuda` component keeps large arrays on the stack. Untouched pages cost nothing.
-const STACK_BYTES: usize = 16 << 20;
+use crate::session::Session;
 
 thread_local! {
     static IS_AGENT: Cell<bool> = const { Cell::new(false) };
@@ -54,6 +52,7 @@ pub fn in_session<T>(work: impl FnOnce(&'static Session) -> T) -> Option<T> {
 
 /// Starts a thread to which none of the program's signals can be delivered.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    // PAPI's `cuda` component needs a deep stack too. Untouched pages cost nothing.
     let thread = Builder::new().name(name.into()).stack_size(STACK_BYTES);
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled before it is read. The new thread inherits the full mask.
@@ -89,6 +88,9 @@ pub fn finish_at_immediate_exit() {
         REAL.wait()(status)
     }
 
+    if REAL.get().is_some() {
+        return;
+    }
     // SAFETY: that is the type of `_exit`, and of its replacement.
     unsafe {
         let real = libc::dlsym(libc::RTLD_NEXT, c"_exit".as_ptr());
@@ -107,17 +109,6 @@ pub fn replace_variable(name: &str, value: &OsStr) {
         // so other threads may read meanwhile. Only adding a variable moves the array.
         unsafe { std::env::set_var(name, value) };
     }
-}
-
-/// Tells one open file from any other that may come to have its descriptor.
-pub fn file_identity(file: BorrowedFd) -> Option<(u64, u64)> {
-    let mut status = MaybeUninit::uninit();
-    // SAFETY: the structure is read only after the call has filled it.
-    unsafe {
-        let found = libc::fstat(file.as_raw_fd(), status.as_mut_ptr()) == 0;
-        found.then(|| status.assume_init())
-    }
-    .map(|status| (status.st_dev, status.st_ino))
 }
 
 pub fn resource_usage() -> Option<libc::rusage> {

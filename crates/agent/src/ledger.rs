@@ -4,6 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use warpgauge_wire::daemon::Histogram;
 use warpgauge_wire::{
     Device, Instruction, Interval, Lane, Loss, MAX_SPANS_PER_MESSAGE, Message, Span, Totals, Work,
 };
@@ -22,10 +23,19 @@ const MAX_UNSENT_REMARKS: usize = 1 << 14;
 /// Samples by the name of their stall reason.
 type Stalls = HashMap<&'static str, u64>;
 
+/// How the kernels of one GPU are distributed.
+#[derive(Clone, Copy, Default)]
+pub struct Spread {
+    pub lengths: Histogram,
+    pub delays: Histogram,
+}
+
 #[derive(Default)]
 pub struct Ledger {
     pub names: Names,
     work: HashMap<(Device, Work), Totals>,
+    /// These go into no message.
+    pub spreads: HashMap<Device, Spread>,
     lanes: HashMap<Lane, Busy>,
     stalls: HashMap<(Device, Instruction), Stalls>,
     timeline: Option<Vec<Span>>,
@@ -49,6 +59,11 @@ impl Ledger {
             with_delay: delay.is_some().into(),
             delay: delay.unwrap_or_default(),
         };
+        if let Work::Kernel(_) = work {
+            let spread = self.spreads.entry(device).or_default();
+            spread.lengths.observe(during.nanoseconds());
+            delay.inspect(|delay| spread.delays.observe(delay.as_nanos() as u64));
+        }
         let overlaps =
             [None, Some(stream)].map(|stream| self.occupy(Lane { device, stream }, during));
         if overlaps.contains(&Some(Overlap::Estimated)) {
@@ -83,6 +98,11 @@ impl Ledger {
         }
     }
 
+    /// For when all has been taken and no record is outstanding, so that none can overlap the past.
+    pub fn forget_lanes(&mut self) {
+        self.lanes = HashMap::default();
+    }
+
     pub fn add_stalls(
         &mut self,
         device: Device,
@@ -112,10 +132,9 @@ impl Ledger {
         }
     }
 
-    /// Empties the ledger. The bulk is turned into messages lazily, after its lock is released.
+    /// Empties the ledger but for its names. The bulk is turned into messages lazily, after its lock is released.
     pub fn take(&mut self) -> impl Iterator<Item = Message> + use<> {
-        let mut messages = self.names.take_unsent();
-        messages.append(&mut self.remarks);
+        let mut messages = mem::take(&mut self.remarks);
         for ((device, work), totals) in self.work.drain() {
             messages.push(Message::Work { device, work, totals });
         }
@@ -159,6 +178,7 @@ mod tests {
             count: 1,
             bytes: 4,
             in_graph: false,
+            launch: 1,
         };
         ledger.add(Work::Transfer(Transfer::Memset), &record, None);
     }

@@ -1,16 +1,19 @@
 //! Numbers for kernel names, so that each name is sent once.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
-use warpgauge_wire::{KernelId, MAX_NAME_BYTES, Message};
+use warpgauge_wire::{KernelId, MAX_NAME_BYTES};
 
 const MAX_NAMES: usize = 16_384;
 const MAX_TOTAL_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Names {
-    ids: HashMap<Box<[u8]>, KernelId>,
+    ids: HashMap<Arc<[u8]>, KernelId>,
+    /// The first is that of kernel 1.
+    in_order: Vec<Arc<[u8]>>,
     total_bytes: usize,
-    unsent: Vec<Message>,
 }
 
 impl Names {
@@ -24,15 +27,17 @@ impl Names {
             return KernelId::OTHER;
         }
         let kernel = KernelId(self.ids.len() as u32 + 1);
-        self.ids.insert(name.into(), kernel);
+        let name = Arc::<[u8]>::from(name);
         self.total_bytes += name.len();
-        let mangled = String::from_utf8_lossy(name).into_owned();
-        self.unsent.push(Message::KernelName { kernel, mangled });
+        self.in_order.push(name.clone());
+        self.ids.insert(name, kernel);
         kernel
     }
 
-    pub fn take_unsent(&mut self) -> Vec<Message> {
-        std::mem::take(&mut self.unsent)
+    /// The names that follow the first `known`, each with its number.
+    pub fn after(&self, known: usize) -> Vec<(KernelId, String)> {
+        let new = self.in_order.iter().zip(1..).skip(known);
+        new.map(|(name, id)| (KernelId(id), String::from_utf8_lossy(name).into_owned())).collect()
     }
 }
 
@@ -47,6 +52,7 @@ mod tests {
             (0..MAX_NAMES + 5).map(|number| names.id(format!("k{number}").as_bytes())).collect();
         assert_eq!(ids.iter().filter(|&&id| id == KernelId::OTHER).count(), 5);
         assert_eq!(names.id(b"k3"), ids[3]);
-        assert_eq!(names.take_unsent().len(), MAX_NAMES);
+        let last = (ids[MAX_NAMES - 1], format!("k{}", MAX_NAMES - 1));
+        assert_eq!(names.after(MAX_NAMES - 1), [last]);
     }
 }

@@ -37,8 +37,6 @@ pub enum Subject {
     Kernel {
         /// Of a C string that CUPTI owns.
         name_address: usize,
-        /// The number of the call that launched it. A graph's nodes have none of their own.
-        launch: Option<u32>,
     },
     Transfer(Transfer),
 }
@@ -52,6 +50,8 @@ pub struct Record {
     pub count: u64,
     pub bytes: u64,
     pub in_graph: bool,
+    /// The number of the call that launched it, or its graph.
+    pub launch: u32,
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -76,10 +76,10 @@ impl Fields<'_> {
 pub fn read(bytes: &[u8], version: Version, possible: Interval) -> Result<Option<Record>, Loss> {
     let fields = Fields(bytes);
     let kind = fields.u32(0)?;
-    let (device_at, graph_at) = match kind {
-        CONCURRENT_KERNEL => (40, 156),
-        MEMCPY | MEMSET => (32, 72),
-        PEER_MEMCPY => (32, 80),
+    let (device_at, launch_at, graph_at) = match kind {
+        CONCURRENT_KERNEL => (40, 92, 156),
+        MEMCPY | MEMSET => (32, 44, 72),
+        PEER_MEMCPY => (32, 60, 80),
         _ => return Ok(None),
     };
     let (start, end) = (fields.u64(16)?, fields.u64(24)?);
@@ -97,11 +97,11 @@ pub fn read(bytes: &[u8], version: Version, possible: Interval) -> Result<Option
         count: 1,
         bytes: 0,
         in_graph: fields.u32(graph_at)? != 0,
+        launch: fields.u32(launch_at)?,
     };
     if kind == CONCURRENT_KERNEL {
         let name_address = fields.u64(104)? as usize;
-        let launch = Some(fields.u32(92)?).filter(|_| !record.in_graph);
-        record.subject = Subject::Kernel { name_address, launch };
+        record.subject = Subject::Kernel { name_address };
         return Ok(Some(record));
     }
     record.bytes = fields.u64(8)?;

@@ -1,5 +1,6 @@
 //! PC sampling: where the GPU's warps are, and what they wait for.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,11 +22,17 @@ pub struct Sampler {
     /// `None` once stopped. The hardware samples one context on each GPU.
     contexts: Mutex<Option<Vec<(Device, SampledContext)>>>,
     sources: Sources,
+    has_unloaded: AtomicBool,
 }
 
 impl Sampler {
     pub fn new(wanted: Sampling) -> Self {
-        Self { wanted, contexts: Mutex::new(Some(Vec::new())), sources: Sources::default() }
+        Self {
+            wanted,
+            contexts: Mutex::new(Some(Vec::new())),
+            sources: Sources::default(),
+            has_unloaded: AtomicBool::new(false),
+        }
     }
 
     pub fn observe(&self, session: &Session, cupti: &'static Cupti, happening: &Happening) {
@@ -34,19 +41,26 @@ impl Sampler {
                 session.check(Feature::PcSampling, self.start(session, cupti, context));
             }
             Happening::ContextEnding(context) => self.end(session, |found| found == context),
-            Happening::ModuleLoaded(cubin) => self.sources.add_module(cupti, cubin),
+            Happening::ModuleUnloading => self.has_unloaded.store(true, Ordering::Relaxed),
+            Happening::Module { id, cubin } => {
+                // A new module may take the addresses of the old one's unread samples.
+                if self.has_unloaded.swap(false, Ordering::Relaxed) {
+                    self.drain(session);
+                }
+                self.sources.add_module(cupti, id, cubin);
+            }
             _ => {}
         }
     }
 
-    fn start(
+    pub fn start(
         &self,
         session: &Session,
         cupti: &'static Cupti,
         context: Context,
     ) -> Result<(), CuptiError> {
         let device = cupti.device_of(context)?;
-        if self.wanted.gpu.is_some() && self.wanted.gpu != driver::uuid(device) {
+        if self.wanted.gpu.is_some() && self.wanted.gpu != driver::uuid_text(device) {
             return Ok(());
         }
         let mut contexts = self.contexts.try_lock_for(PATIENCE);
@@ -60,18 +74,31 @@ impl Sampler {
     }
 
     pub fn flush(&self, session: &Session, cupti: &Cupti) {
-        if let Some(contexts) = &mut *self.contexts.lock() {
+        self.drain(session);
+        self.look_up_sources(session, cupti, LOOKUP_TIME_PER_FLUSH);
+    }
+
+    fn drain(&self, session: &Session) {
+        if let Some(Some(contexts)) = self.contexts.try_lock_for(PATIENCE).as_deref_mut() {
             for (device, sampled) in contexts {
                 let drained = sampled.drain(|batch| self.record(session, *device, batch));
                 session.check(Feature::PcSampling, drained);
             }
         }
-        self.look_up_sources(session, cupti, LOOKUP_TIME_PER_FLUSH);
     }
 
-    pub fn stop(&self, session: &Session, cupti: &Cupti) {
+    pub fn is_sampling(&self) -> bool {
+        self.contexts.lock().as_ref().is_some_and(|contexts| !contexts.is_empty())
+    }
+
+    /// CUPTI waits for the GPU here, and for as long as the program keeps launching.
+    pub fn stop(&self, session: &Session) {
         self.end(session, |_| true);
         *self.contexts.lock() = None;
+    }
+
+    pub fn finish(&self, session: &Session, cupti: &Cupti) {
+        self.stop(session);
         self.look_up_sources(session, cupti, LOOKUP_TIME_AT_END);
     }
 

@@ -1,21 +1,21 @@
-//! The agent's state in one process, and its life: begin, flush, let go of CUPTI, finish.
+//! The agent's state in one process, from its beginning to the process's end.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Once, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use warpgauge_wire::{CuptiError, Feature, Loss, Message, Notice, Settings};
+use warpgauge_wire::{CuptiError, Feature, Message, Mode, Notice, Settings};
 
 use crate::buffers::Buffers;
 use crate::counters::Counters;
-use crate::cupti::{Cupti, Happening, Subscription};
+use crate::cupti::{Cupti, Happening};
+use crate::host;
 use crate::ledger::Ledger;
-use crate::locate::{self, Surroundings};
+use crate::reporter::Reporter;
 use crate::sampler::Sampler;
-use crate::usage::Reading;
-use crate::{driver, host, reporter};
+use crate::tracer::Tracer;
 
 static SESSION: OnceLock<Session> = OnceLock::new();
 
@@ -25,28 +25,37 @@ pub struct Session {
     pub settings: Settings,
     pub ledger: Mutex<Ledger>,
     pub buffers: Mutex<Buffers>,
-    pub cupti: OnceLock<Cupti>,
-    /// False before tracing, and once CUPTI has been let go of.
-    pub is_recording: AtomicBool,
-    /// The agent's hold on CUPTI: a process has one subscription.
-    claim: Mutex<Option<Subscription>>,
-    sampler: Option<Sampler>,
-    counters: Option<Counters>,
+    pub tracer: Tracer,
+    pub sampler: Mutex<Option<Arc<Sampler>>>,
+    pub counters: Option<Counters>,
+    /// The reporter's word that a `full` trace is wanted now.
+    pub is_always_tracing: AtomicBool,
+    has_cuda: AtomicBool,
     process: u32,
     reporter: OnceLock<Thread>,
     is_ending: AtomicBool,
     has_ended: AtomicBool,
 }
 
+/// Starts the agent's thread, unless it runs already. It needs no CUDA.
 pub fn begin() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let settings = Settings::from_variables(|name| std::env::var_os(name));
-        // A process that outlives its launcher has nobody to report to.
-        if let Some(settings) = settings.filter(|settings| settings.socket.exists()) {
-            SESSION.get_or_init(|| Session::new(settings)).start();
-        }
+        SESSION.get_or_init(|| Session::new(settings)).start();
     });
+}
+
+/// Called within `cuInit`, so that a full trace begins before the first kernel.
+pub fn cuda_has_arrived() {
+    begin();
+    if let Some(session) = Session::current() {
+        if session.is_always_tracing.load(Ordering::Acquire) {
+            host::as_agent(|| session.tracer.open(session));
+        }
+        session.has_cuda.store(true, Ordering::Release);
+        session.wake_reporter();
+    }
 }
 
 impl Session {
@@ -55,15 +64,23 @@ impl Session {
         SESSION.get().filter(|own| own.process == std::process::id())
     }
 
-    fn new(settings: Settings) -> Self {
+    fn new(mut settings: Settings) -> Self {
+        // A process that outlives its `run` was not meant to be traced for ever.
+        if settings.launcher.take_if(|socket| !socket.exists()).is_some() {
+            settings.mode = Mode::Dormant;
+        }
+        // These start with a context, and last as long.
+        if settings.mode != Mode::Full {
+            (settings.sampling, settings.events) = (None, Vec::new());
+        }
         Self {
-            ledger: Mutex::new(Ledger::new(settings.timeline)),
+            ledger: Mutex::new(Ledger::new(settings.timeline && settings.launcher.is_some())),
             buffers: Mutex::default(),
-            cupti: OnceLock::new(),
-            is_recording: AtomicBool::new(false),
-            claim: Mutex::new(None),
-            sampler: settings.sampling.clone().map(Sampler::new),
+            tracer: Tracer::default(),
+            sampler: Mutex::new(settings.sampling.clone().map(Sampler::new).map(Arc::new)),
             counters: (!settings.events.is_empty()).then(Counters::default),
+            is_always_tracing: AtomicBool::new(false),
+            has_cuda: AtomicBool::new(false),
             process: std::process::id(),
             reporter: OnceLock::new(),
             is_ending: AtomicBool::new(false),
@@ -74,53 +91,29 @@ impl Session {
 
     fn start(&'static self) {
         host::keep_panics_quiet();
-        let start = Reading::now();
-        if let Some(Err(notice)) = host::as_agent(|| self.claim_cupti()) {
-            self.notice(notice);
-        }
+        let reporter = Reporter::new(self);
         let spawned = host::spawn("warpgauge", move || {
-            host::as_agent(|| reporter::run(self, &start));
-            host::as_agent(|| self.release_cupti());
+            host::as_agent(|| reporter.run());
+            self.is_always_tracing.store(false, Ordering::Release);
+            host::as_agent(|| self.tracer.release(self));
             self.has_ended.store(true, Ordering::Release);
         });
-        if let Ok(reporter) = spawned {
-            self.reporter.get_or_init(|| reporter.thread().clone());
-            host::finish_at_exit();
+        let Ok(reporter) = spawned else {
+            return self.is_always_tracing.store(false, Ordering::Release);
+        };
+        self.reporter.get_or_init(|| reporter.thread().clone());
+        host::finish_at_exit();
+        if self.settings.mode != Mode::Dormant {
             host::finish_at_immediate_exit();
-        } else {
-            self.release_cupti();
         }
     }
 
-    fn claim_cupti(&'static self) -> Result<(), Notice> {
-        let surroundings = Surroundings {
-            loaded: warpgauge_interpose::loaded_libraries(),
-            requested: self.settings.cupti_library.clone(),
-            driver_major: driver::cuda_major(),
-            toolkits: locate::toolkits(),
-        };
-        let cupti = Cupti::load(&surroundings.candidates())?;
-        let cupti = self.cupti.get_or_init(|| cupti);
-        let failed = |error: CuptiError| match error.code {
-            CuptiError::MULTIPLE_SUBSCRIBERS => Notice::CuptiTaken,
-            _ => Notice::Failed { feature: Feature::Tracing, error },
-        };
-        let subscription = cupti.subscribe().map_err(failed)?;
-        if cupti.has_tracer() {
-            return Err(Notice::CuptiTaken);
-        }
-        if self.sampler.is_some() {
-            self.check(Feature::PcSampling, subscription.watch_for_sampling());
-        }
-        if self.counters.is_some() {
-            self.check(Feature::GpuEvents, subscription.watch_for_counting());
-        }
-        self.check(Feature::LaunchDelay, subscription.watch_launches(true));
-        cupti.step_aside_for_other_users();
-        *self.claim.lock() = Some(subscription);
-        self.is_recording.store(true, Ordering::Release);
-        let started = cupti.start_tracing().map_err(failed);
-        started.inspect_err(|_| _ = self.release_cupti())
+    pub fn has_cuda(&self) -> bool {
+        self.has_cuda.load(Ordering::Acquire)
+    }
+
+    pub fn sampler(&self) -> Option<Arc<Sampler>> {
+        self.sampler.lock().clone()
     }
 
     pub fn notice(&self, notice: Notice) {
@@ -134,72 +127,17 @@ impl Session {
     }
 
     /// Called on the program's thread.
-    pub fn observe(&'static self, cupti: &'static Cupti, happening: Happening) {
+    pub fn observe(&'static self, cupti: &'static Cupti, happening: &Happening) {
         if let Happening::ContextCreated(_) = happening {
             // The CUDA runtime has registered its own exit handler by now, and that one destroys
             // the contexts that are to be read a last time.
             static ONCE: Once = Once::new();
             ONCE.call_once(host::finish_at_exit);
         }
-        if let Some(sampler) = &self.sampler {
-            sampler.observe(self, cupti, &happening);
-        }
         if let Some(counters) = &self.counters {
-            counters.observe(self, cupti, &happening);
-        }
-    }
-
-    /// Brings the ledger up to date.
-    pub fn flush(&self) {
-        if let Some((cupti, _claim)) = self.cupti.get().zip(self.claim.lock().as_ref()) {
-            cupti.flush_finished_records();
-            self.count_dropped(cupti);
-            if let Some(sampler) = &self.sampler {
-                sampler.flush(self, cupti);
-            }
-        }
-    }
-
-    /// Switches the noting of launch times on or off. Counters need to see every launch.
-    pub fn note_launches(&self, on: bool) {
-        if let Some(subscription) = self.claim.lock().as_ref().filter(|_| self.counters.is_none()) {
-            self.check(Feature::LaunchDelay, subscription.watch_launches(on));
-        }
-    }
-
-    fn count_dropped(&self, cupti: &Cupti) {
-        let dropped = cupti.take_dropped_count();
-        self.ledger.lock().lose(Loss::DroppedRecords, dropped);
-    }
-
-    /// Takes the last readings and leaves CUPTI as if the agent had never been there, short of
-    /// `cuptiFinalize`, which crashes programs. Returns whether there was anything to let go of.
-    pub fn release_cupti(&self) -> bool {
-        let mut claim = self.claim.lock();
-        let Some((cupti, subscription)) = self.cupti.get().zip(claim.take()) else {
-            return false;
-        };
-        if let Some(counters) = &self.counters {
-            counters.stop();
-        }
-        if let Some(sampler) = &self.sampler {
-            sampler.stop(self, cupti);
-        }
-        drop(subscription);
-        cupti.stop_tracing();
-        self.is_recording.store(false, Ordering::Release);
-        self.count_dropped(cupti);
-        if !self.buffers.lock().all_are_back() {
-            self.notice(Notice::Conflict);
-        }
-        true
-    }
-
-    /// The program is about to make `call` for a profiler of its own.
-    pub fn hand_over(&self, cupti: &Cupti, call: &str) {
-        let (call, at) = (call.to_owned(), cupti.now());
-        if self.release_cupti() {
-            self.notice(Notice::HandedOver { call, at });
+            counters.observe(self, cupti, happening);
+        } else if let Some(sampler) = self.sampler() {
+            sampler.observe(self, cupti, happening);
         }
     }
 
@@ -219,7 +157,7 @@ impl Session {
         }
         let deadline = Instant::now() + patience;
         while !self.has_ended.load(Ordering::Acquire) && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
+            thread::sleep(Duration::from_micros(250));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use warpgauge_wire::{Instruction, KernelId};
 
@@ -24,14 +24,18 @@ struct State {
     /// By checksum. Copies, because a module may be unloaded before its samples are read.
     modules: HashMap<u64, Arc<[u8]>>,
     module_bytes: usize,
+    /// By CUPTI's number. A module in use is announced at each launch.
+    seen: HashSet<u32>,
     functions: HashMap<KernelId, Arc<CStr>>,
     /// Samples so far, or `None` once looked up.
     instructions: HashMap<Instruction, Option<u64>>,
 }
 
 impl Sources {
-    pub fn add_module(&self, cupti: &Cupti, cubin: &[u8]) {
-        if memchr::memmem::find(cubin, LINE_TABLE).is_some()
+    pub fn add_module(&self, cupti: &Cupti, id: u32, cubin: &[u8]) {
+        let is_new = self.0.lock().seen.insert(id);
+        if is_new
+            && memchr::memmem::find(cubin, LINE_TABLE).is_some()
             && let Ok(checksum) = cupti.checksum(cubin)
         {
             let mut state = self.0.lock();

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Codelet, Loss, Mode, SamplingRate, Transfer, Worker};
 
+pub const RUNTIME_DIR: &str = "/run/warpgauge";
 /// Within the daemon's runtime directory. Its folder is all that is mounted into jobs.
 pub const SOCKET: &str = "agents/agent.sock";
 /// How often an agent that traces sends its figures. It also does when it ends.
@@ -120,6 +121,13 @@ impl Histogram {
         100_000_000,
         1_000_000_000,
     ];
+
+    pub fn add(&mut self, more: &Self) {
+        for (count, more) in self.counts.iter_mut().zip(more.counts) {
+            *count = count.saturating_add(more);
+        }
+        self.nanoseconds = self.nanoseconds.saturating_add(more.nanoseconds);
+    }
 
     pub fn observe(&mut self, nanoseconds: u64) {
         self.counts[Self::BOUNDS_NS.partition_point(|&bound| bound < nanoseconds)] += 1;

@@ -6,11 +6,12 @@ mod frame;
 mod message;
 mod notice;
 mod settings;
+pub mod symbol;
 
 pub use frame::{FrameError, MAX_FRAME_BYTES, Protocol, Reader, decode, encode};
 pub use message::*;
 pub use notice::{CuptiError, Feature, Notice};
-pub use settings::{GpuEvent, Mode, Sampling, SamplingRate, Settings};
+pub use settings::{GpuEvent, Mode, Sampling, SamplingRate, Settings, Windows};
 
 /// Every file name of the agent begins like this.
 pub const AGENT_FILE_STEM: &str = "libwarpgauge_agent";

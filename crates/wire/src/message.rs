@@ -34,7 +34,7 @@ pub enum Message {
     },
     Busy {
         lane: Lane,
-        /// From the lane's first start to its last end so far.
+        /// From the first start to the last end of the work that is new.
         during: Interval,
         executing: Duration,
     },

@@ -33,6 +33,10 @@ pub enum Notice {
     },
     /// The program made a new context after the one whose events were counted had ended.
     CountedFirstContextOnly,
+    /// A profile was refused: another is being taken, or `run` has the performance monitor.
+    Busy,
+    /// PC sampling did not begin, for want of a moment at which that was safe.
+    NoLull,
     Panicked(String),
 }
 

@@ -134,6 +134,18 @@ fn word(notice: &Notice, process: &Profile) -> Wording {
             "first_context_only",
             "GPU events cover only the first context; the program went on to create another.".into(),
         ),
+        Notice::Busy => (
+            "busy",
+            "Nothing was traced: another profile of the process is under way. Ask again when it has \
+             ended."
+                .into(),
+        ),
+        Notice::NoLull => (
+            "no_lull",
+            "PC sampling did not start: the program launched nothing, kept capturing graphs, or had \
+             a kernel that did not end. Try a longer profile."
+                .into(),
+        ),
         Notice::Panicked(message) => (
             "agent_bug",
             format!("The agent hit a bug, so figures may be missing. Please report it: {message}"),

@@ -38,7 +38,8 @@ fn the_environment_only_gains_the_agents_variables() {
     assert!(printed.split('\0').any(|variable| variable == "LD_PRELOAD=libm.so.6"));
     let seen = printed.split_terminator('\0').map(|it| it.split('=').next().unwrap().into());
     let changed: Vec<_> = given.symmetric_difference(&seen.collect()).cloned().collect();
-    let ours = ["MODE", "SAMPLING_RATE", "SOCKET"].map(|name| format!("WARPGAUGE_AGENT_{name}"));
+    let ours = ["LAUNCHER", "MODE", "SAMPLING_RATE", "SOCKET"]
+        .map(|name| format!("WARPGAUGE_AGENT_{name}"));
     assert_eq!(changed, ["CUDA_INJECTION64_PATH", &ours[0], &ours[1], &ours[2]]);
 }
 

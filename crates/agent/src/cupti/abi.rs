@@ -36,6 +36,7 @@ functions! {
     fn cuptiSubscribe(*mut usize, Callback, &'static Cupti);
     fn cuptiUnsubscribe(usize);
     fn cuptiEnableCallback(u32, usize, u32, u32);
+    fn cuptiEnableDomain(u32, usize, u32);
     fn cuptiActivityRegisterCallbacks(BufferRequested, BufferCompleted);
     fn cuptiActivityEnable(u32);
     fn cuptiActivityDisable(u32);
@@ -63,7 +64,7 @@ pub struct ResourceData {
 /// `CUpti_ModuleResourceData`
 #[repr(C)]
 pub struct ModuleData {
-    id: u32,
+    pub id: u32,
     pub cubin_size: usize,
     pub cubin: *const u8,
 }
@@ -74,7 +75,7 @@ pub struct CallData {
     pub site: u32,
     function_name: *const c_char,
     pub arguments: *const c_void,
-    return_value: *mut c_void,
+    pub return_value: *const u32,
     symbol_name: *const c_char,
     pub context: Context,
     context_id: u32,

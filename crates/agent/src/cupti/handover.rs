@@ -30,10 +30,8 @@ static REAL: [OnceLock<Function>; CALLS.len()] = [const { OnceLock::new() }; CAL
 
 unsafe extern "C" fn intercept<const CALL: usize>(a: usize, b: usize, c: usize, d: usize) -> u32 {
     if !host::is_agent() {
-        host::in_session(|session| {
-            let call = CALLS[CALL].0.to_string_lossy();
-            session.cupti.get().map(|cupti| session.hand_over(cupti, &call))
-        });
+        let call = CALLS[CALL].0;
+        host::in_session(|session| session.tracer.hand_over(session, &call.to_string_lossy()));
     }
     // SAFETY: this is the program's own call, with its own arguments.
     unsafe { REAL[CALL].wait()(a, b, c, d) }

@@ -18,7 +18,7 @@ use warpgauge_wire::{CuptiError, Device, Notice};
 
 use crate::driver::Context;
 use crate::record::Version;
-pub use callbacks::{Happening, Release, Subscription};
+pub use callbacks::{Happening, Release, Subscription, Topic};
 pub use sampling::{Batch, SampledContext};
 
 /// Calls a function of [`abi::Functions`], and names it in the error.

@@ -91,7 +91,7 @@ impl Table {
 }
 
 impl Cupti {
-    /// Samples every kernel of a context that has just been created.
+    /// Samples every kernel of a context in which nothing runs now.
     pub fn sample(
         &'static self,
         context: Context,

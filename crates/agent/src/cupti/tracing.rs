@@ -14,6 +14,7 @@ use crate::ledger::Ledger;
 use crate::record::{self, KINDS, Record, Subject};
 use crate::session::Session;
 use crate::submissions::SUBMISSIONS;
+use crate::tail::TAIL;
 
 const FLUSH_FINISHED: u32 = 0;
 const FLUSH_FORCED: u32 = 1;
@@ -38,21 +39,27 @@ impl Cupti {
         }
     }
 
-    pub fn start_tracing(&self) -> Result<(), CuptiError> {
+    pub fn offer_buffers(&self) -> Result<(), CuptiError> {
         self.tracing_since.store(self.now(), Ordering::Relaxed);
-        // SAFETY: the callbacks have the declared types, and CUPTI checks the kinds.
-        unsafe {
-            call!(self, cuptiActivityRegisterCallbacks(lend_buffer, take_buffer))?;
-            KINDS.iter().try_for_each(|&kind| call!(self, cuptiActivityEnable(kind)))
-        }
+        // SAFETY: the callbacks have the declared types.
+        unsafe { call!(self, cuptiActivityRegisterCallbacks(lend_buffer, take_buffer)) }
     }
 
-    /// Gets every buffer back. It does not wait for the GPU: a kernel may never end.
+    pub fn start_tracing(&self) -> Result<(), CuptiError> {
+        // SAFETY: CUPTI checks the kinds.
+        KINDS.iter().try_for_each(|&kind| unsafe { call!(self, cuptiActivityEnable(kind)) })
+    }
+
+    /// Work that has been launched still gets its record.
     pub fn stop_tracing(&self) {
         for kind in KINDS {
             // SAFETY: CUPTI checks the kind.
             unsafe { (self.functions.cuptiActivityDisable)(kind) };
         }
+    }
+
+    /// It does not wait for the GPU: a kernel may never end.
+    pub fn recall_buffers(&self) {
         self.flush(FLUSH_FORCED);
     }
 
@@ -109,6 +116,7 @@ impl Cupti {
             if batch.is_empty() {
                 return session.ledger.lock().compact();
             }
+            TAIL.sift(&mut batch);
             let mut ledger = session.ledger.lock();
             for record in batch.drain(..) {
                 match record {
@@ -128,14 +136,14 @@ unsafe fn enter(session: &Session, ledger: &mut Ledger, record: &Record) {
     let mut delay = None;
     let work = match record.subject {
         Subject::Transfer(transfer) => Work::Transfer(transfer),
-        Subject::Kernel { name_address, launch } => {
+        Subject::Kernel { name_address } => {
             // SAFETY: as the caller promises.
             let name = unsafe { c_text(name_address as *const _) };
             if name == COUNTERS_OWN_KERNEL && !session.settings.events.is_empty() {
                 return;
             }
             // A kernel may start before its launch call has returned.
-            let submitted = launch.and_then(|launch| SUBMISSIONS.time_of(launch));
+            let submitted = SUBMISSIONS.time_of(record.launch).filter(|_| !record.in_graph);
             delay = submitted.map(|start| Interval { start, end: record.during.start }.length());
             Work::Kernel(ledger.names.id(name.to_bytes()))
         }
@@ -145,7 +153,7 @@ unsafe fn enter(session: &Session, ledger: &mut Ledger, record: &Record) {
 
 unsafe extern "C" fn lend_buffer(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
     let loan = host::in_session(|session| {
-        let is_recording = session.is_recording.load(Ordering::Acquire);
+        let is_recording = session.tracer.wants_records();
         is_recording.then(|| session.buffers.lock().lend(Instant::now()))?
     });
     // SAFETY: CUPTI passes three valid places.
@@ -160,7 +168,7 @@ unsafe extern "C" fn take_buffer(_: Context, _: u32, buffer: *mut u8, _: usize, 
         let is_ours = session.buffers.lock().has_lent(buffer);
         if !is_ours && !buffer.is_null() {
             session.notice(Notice::Conflict);
-        } else if let Some(cupti) = session.cupti.get().filter(|_| is_ours) {
+        } else if let Some(cupti) = session.tracer.cupti().filter(|_| is_ours) {
             // SAFETY: that is what this callback announces.
             unsafe { cupti.read_records(session, buffer, filled) };
             session.buffers.lock().take_back(buffer);

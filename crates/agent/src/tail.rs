@@ -1,0 +1,204 @@
+//! Ending a window without spoiling the records of CUDA graphs.
+//!
+//! A graph goes on writing its kernels' end times where its last traced launch put them. If it is
+//! launched again untraced before those records are read, 1 us reads as milliseconds. So tracing
+//! goes on after a window until each graph has been launched once more, and that tail is thrown
+//! away. A graph that was too slow for this has its last launch dropped if it does come again.
+
+use std::collections::VecDeque;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use warpgauge_wire::Loss;
+
+use crate::record::Record;
+
+const MAX_GRAPHS: usize = 1 << 14;
+/// Records are outstanding over several windows only behind a kernel that lasts as long.
+const MAX_TAILS: usize = 16;
+
+pub static TAIL: LazyLock<Tail> = LazyLock::new(Tail::default);
+
+#[derive(Default)]
+pub struct Tail {
+    /// Spares each launch the lock.
+    is_in_tail: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    is_tracing: bool,
+    /// Each graph's last launch, if that was within a window.
+    exposed: HashMap<usize, u32>,
+    spoiled: HashSet<u32>,
+    /// Of the present tail and earlier ones.
+    tails: VecDeque<Option<Launches>>,
+}
+
+/// Consecutive numbers, which wrap.
+#[derive(Clone, Copy)]
+struct Launches {
+    first: u32,
+    last: u32,
+}
+
+impl Launches {
+    fn holds(self, launch: u32) -> bool {
+        launch.wrapping_sub(self.first) <= self.last.wrapping_sub(self.first)
+    }
+}
+
+impl Tail {
+    /// Call this after tracing has been switched on.
+    pub fn open(&self) {
+        self.is_in_tail.store(false, Ordering::Release);
+        self.state.lock().is_tracing = true;
+    }
+
+    pub fn is_needed(&self) -> bool {
+        !self.state.lock().exposed.is_empty()
+    }
+
+    pub fn begin(&self) {
+        let tails = &mut self.state.lock().tails;
+        tails.truncate(MAX_TAILS - 1);
+        tails.push_front(None);
+        self.is_in_tail.store(true, Ordering::Release);
+    }
+
+    /// Call this before tracing is switched off, and [`Tail::end`] after.
+    pub fn close(&self) {
+        self.state.lock().is_tracing = false;
+    }
+
+    pub fn end(&self) {
+        self.is_in_tail.store(false, Ordering::Release);
+    }
+
+    /// For when no record is outstanding.
+    pub fn clear(&self) {
+        self.end();
+        *self.state.lock() = State::default();
+    }
+
+    /// A kernel or a graph is about to be launched.
+    pub fn note_launch(&self, launch: u32) {
+        if self.is_in_tail.load(Ordering::Acquire)
+            && let Some(tail) = self.state.lock().tails.front_mut()
+        {
+            let tail = tail.get_or_insert(Launches { first: launch, last: launch });
+            // Threads do not come here in the order of their numbers.
+            if launch.wrapping_sub(tail.last).cast_signed() > 0 {
+                tail.last = launch;
+            } else if !tail.holds(launch) {
+                tail.first = launch;
+            }
+        }
+    }
+
+    /// A graph's launch has returned. Says whether the tail was waiting only for this one.
+    pub fn note_graph(&self, graph: usize, launch: u32) -> bool {
+        let mut state = self.state.lock();
+        let before = state.exposed.remove(&graph);
+        if !state.is_tracing && state.spoiled.len() < MAX_GRAPHS {
+            state.spoiled.extend(before);
+        }
+        if state.is_in_a_tail(launch) {
+            return before.is_some() && state.exposed.is_empty();
+        }
+        // A launch that tracing was switched on or off within may have records too.
+        if state.is_tracing || before.is_some() {
+            if state.exposed.len() >= MAX_GRAPHS {
+                // Most are long destroyed, and their records read.
+                state.exposed.retain(|_, old| launch.wrapping_sub(*old) < MAX_GRAPHS as u32 / 2);
+            }
+            state.exposed.insert(graph, launch);
+        }
+        false
+    }
+
+    /// Takes out what was launched in a tail, and marks what is spoiled.
+    pub fn sift(&self, records: &mut [Result<Option<Record>, Loss>]) {
+        let state = self.state.lock();
+        if state.tails.is_empty() && state.spoiled.is_empty() {
+            return;
+        }
+        for record in records {
+            match *record {
+                Ok(Some(Record { launch, .. })) if state.is_in_a_tail(launch) => *record = Ok(None),
+                Ok(Some(Record { launch, .. })) if state.spoiled.contains(&launch) => {
+                    *record = Err(Loss::InvalidRecords);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl State {
+    fn is_in_a_tail(&self, launch: u32) -> bool {
+        self.tails.iter().flatten().any(|tail| tail.holds(launch))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warpgauge_wire::{Device, Interval, Transfer};
+
+    use super::*;
+    use crate::record::Subject;
+
+    fn launch(tail: &Tail, graph: usize, number: u32) -> bool {
+        tail.note_launch(number);
+        tail.note_graph(graph, number)
+    }
+
+    fn fate(tail: &Tail, launch: u32) -> &'static str {
+        let mut records = [Ok(Some(Record {
+            subject: Subject::Transfer(Transfer::Memset),
+            device: Device(0),
+            stream: 0,
+            during: Interval { start: 1, end: 2 },
+            count: 1,
+            bytes: 0,
+            in_graph: true,
+            launch,
+        }))];
+        tail.sift(&mut records);
+        records[0].map_or("lost", |record| record.map_or("ignored", |_| "counted"))
+    }
+
+    #[test]
+    fn the_tail_takes_the_damage_for_graphs_that_come_again_in_time() {
+        let tail = Tail::default();
+        tail.open();
+        launch(&tail, 0xa, u32::MAX - 2);
+        launch(&tail, 0xb, u32::MAX - 1);
+        tail.begin();
+        assert_eq!([launch(&tail, 0xa, u32::MAX), launch(&tail, 0xb, 1)], [false, true]);
+        tail.close();
+        tail.end();
+        launch(&tail, 0xa, 2);
+        tail.open();
+        launch(&tail, 0xa, 3);
+        let fates = [u32::MAX - 2, u32::MAX - 1, u32::MAX, 0, 1, 3].map(|it| fate(&tail, it));
+        assert_eq!(fates, ["counted", "counted", "ignored", "ignored", "ignored", "counted"]);
+    }
+
+    #[test]
+    fn a_graph_that_comes_again_untraced_loses_its_last_launch_only() {
+        let tail = Tail::default();
+        tail.open();
+        for (graph, number) in [(0xa, 1), (0xa, 2), (0xb, 3)] {
+            launch(&tail, graph, number);
+        }
+        tail.begin();
+        tail.close();
+        tail.end();
+        launch(&tail, 0xa, 4);
+        assert_eq!([1, 2, 3].map(|it| fate(&tail, it)), ["counted", "lost", "counted"]);
+    }
+}
