@@ -12,6 +12,7 @@ mod faults;
 mod golden;
 mod health;
 mod inventory;
+mod kubelet;
 mod landing;
 mod limits;
 mod misleading;

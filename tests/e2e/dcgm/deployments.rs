@@ -6,8 +6,8 @@ use nix::sched::{CloneFlags, unshare};
 use nvml_standin::Scenario;
 use testkit::{Daemon, Ran, http};
 
-use crate::allocations::kubelet;
 use crate::h100s;
+use crate::kubelet::kubelet;
 
 const KUBERNETES: [(&str, &str); 3] = [
     ("DCGM_EXPORTER_LISTEN", ":9400"),

@@ -10,7 +10,8 @@ use warpgauge::dcgm::fields::{self, FIELDS};
 use warpgauge::dcgm::flags::{Effect, FLAGS, long_name};
 
 use super::with_counters;
-use crate::allocations::{kubelet, start_container};
+use crate::allocations::start_container;
+use crate::kubelet::kubelet;
 use crate::{h100s, process, rig};
 
 #[test]

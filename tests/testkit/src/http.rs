@@ -40,7 +40,12 @@ fn exchange(mut stream: impl Read + Write, request: &str) -> io::Result<Response
 
 /// Reads one answer: as long as it says it is, or else to the end.
 pub fn read(stream: &mut impl Read) -> io::Result<Response> {
-    let mut bytes = Vec::with_capacity(1 << 16);
+    read_into(stream, Vec::new())
+}
+
+/// The same, with the memory of an earlier answer's body.
+pub fn read_into(stream: &mut impl Read, mut body: Vec<u8>) -> io::Result<Response> {
+    let mut bytes = Vec::new();
     let end = loop {
         let mut chunk = [0; 4096];
         match stream.read(&mut chunk)? {
@@ -52,14 +57,16 @@ pub fn read(stream: &mut impl Read) -> io::Result<Response> {
         }
     };
     let head = String::from_utf8_lossy(&bytes[..end]).to_lowercase();
-    let mut body = bytes.split_off(end + 4);
+    let start = &bytes[end + 4..];
     match head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()) {
         Some(length) => {
-            let start = body.len();
             body.resize(length, 0);
-            stream.read_exact(&mut body[start..])?;
+            start.chain(stream).read_exact(&mut body)?;
         }
-        None => drop(stream.read_to_end(&mut body)?),
+        None => {
+            body.clear();
+            start.chain(stream).read_to_end(&mut body)?;
+        }
     }
     let status = head.split(' ').nth(1).and_then(|status| status.parse().ok());
     Ok(Response { status: status.ok_or(io::ErrorKind::InvalidData)?, head, body })
