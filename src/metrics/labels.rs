@@ -1,5 +1,7 @@
 //! Label sets: the only way for outside text to reach a series.
 
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use prometheus::TextEncoder;
@@ -9,14 +11,17 @@ use serde::{Serialize, Serializer};
 use crate::text;
 
 /// Cleaned and encoded once, then shared by every sample that carries it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default)]
 pub struct Labels(Arc<Inner>);
 
-#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Default)]
 struct Inner {
-    encoded: String,
-    pairs: Vec<(&'static str, String)>,
+    encoded: Box<str>,
+    /// The values are shared with the sets that extend this one.
+    pairs: Box<[Pair]>,
 }
+
+type Pair = (&'static str, Arc<str>);
 
 impl Labels {
     /// Labels with an empty value are left out, as Prometheus would leave them.
@@ -27,9 +32,21 @@ impl Labels {
     /// These labels, followed by more.
     pub fn with<V: AsRef<str>>(&self, more: impl IntoIterator<Item = (&'static str, V)>) -> Self {
         let more = more.into_iter().map(|(name, value)| (name, text::clean(value.as_ref())));
-        let mut pairs = self.0.pairs.clone();
-        pairs.extend(more.filter(|(_, value)| !value.is_empty()));
-        Self(Arc::new(Inner { encoded: encode(&pairs), pairs }))
+        let more = more.filter(|(_, value)| !value.is_empty());
+        let pairs: Box<[Pair]> = more.map(|(name, value)| (name, value.into())).collect();
+        self.join(&Self(Arc::new(Inner { encoded: encode(&pairs).into(), pairs })))
+    }
+
+    /// The same for labels that are a set already.
+    pub fn join(&self, more: &Self) -> Self {
+        match (self.encoded(), more.encoded()) {
+            (_, "") => self.clone(),
+            ("", _) => more.clone(),
+            (first, second) => Self(Arc::new(Inner {
+                encoded: [first, second].join(",").into(),
+                pairs: [&*self.0.pairs, &more.0.pairs].concat().into(),
+            })),
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -37,12 +54,41 @@ impl Labels {
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        self.0.pairs.iter().map(|(name, value)| (*name, value.as_str()))
+        self.0.pairs.iter().map(|(name, value)| (*name, &**value))
     }
 
     /// What stands between the braces of a series.
     pub(super) fn encoded(&self) -> &str {
         &self.0.encoded
+    }
+}
+
+impl Ord for Labels {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match Arc::ptr_eq(&self.0, &other.0) {
+            true => Ordering::Equal,
+            false => self.encoded().cmp(other.encoded()),
+        }
+    }
+}
+
+impl PartialOrd for Labels {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Labels {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.encoded() == other.encoded()
+    }
+}
+
+impl Eq for Labels {}
+
+impl Hash for Labels {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.encoded().hash(state);
     }
 }
 
@@ -52,23 +98,21 @@ impl Serialize for Labels {
     }
 }
 
-fn encode(pairs: &[(&'static str, String)]) -> String {
+fn encode(pairs: &[Pair]) -> String {
+    if pairs.is_empty() {
+        return String::new();
+    }
     let text = encode_family("m", "", MetricType::GAUGE, pairs);
     let between_braces = text.split_once('{').and_then(|(_, rest)| rest.rsplit_once('}'));
     between_braces.map_or_else(String::new, |(labels, _)| labels.to_owned())
 }
 
 /// The library's text for a family of one series: its header lines, then the series.
-pub(super) fn encode_family(
-    name: &str,
-    help: &str,
-    kind: MetricType,
-    pairs: &[(&'static str, String)],
-) -> String {
-    let pair = |(name, value): &(&str, String)| {
+pub(super) fn encode_family(name: &str, help: &str, kind: MetricType, pairs: &[Pair]) -> String {
+    let pair = |(name, value): &Pair| {
         let mut pair = LabelPair::default();
         pair.set_name((*name).to_owned());
-        pair.set_value(value.clone());
+        pair.set_value(value.to_string());
         pair
     };
     let mut series = Metric::from_gauge(Gauge::default());

@@ -54,6 +54,9 @@ impl Device {
     /// `None` for a device that is no NVIDIA GPU.
     pub fn parse(id: &str) -> Option<Self> {
         let id = id.split_once("::").map_or(id, |(device, _replica)| device);
+        // NVML spells a UUID's digits in lower case, and no prefix has these letters.
+        let lower = |c: char| if c.is_ascii_hexdigit() { c.to_ascii_lowercase() } else { c };
+        let id = &id.chars().map(lower).collect::<String>();
         let mut parts = id.split('/');
         let first = parts.next()?;
         if let Some(uuid) = first.strip_prefix("MIG-").filter(|uuid| uuid.starts_with("GPU-")) {
@@ -84,14 +87,10 @@ impl Device {
         mut mig_devices: impl Iterator<Item = (u32, &'a str)>,
     ) -> Option<Part> {
         let part = match self {
-            Self::Gpu { uuid, instance } => {
-                uuid.eq_ignore_ascii_case(&gpu.uuid).then_some(*instance)?
-            }
+            Self::Gpu { uuid, instance } => (**uuid == *gpu.uuid).then_some(*instance)?,
             Self::Node { minor, instance } => (Some(*minor) == gpu.minor).then_some(*instance)?,
             Self::Mig { uuid } => {
-                return mig_devices
-                    .find(|(_, known)| known.eq_ignore_ascii_case(uuid))
-                    .map(|(id, _)| Some(id));
+                return mig_devices.find(|(_, known)| known == uuid).map(|(id, _)| Some(id));
             }
         };
         part.is_none_or(|wanted| mig_devices.any(|(id, _)| id == wanted)).then_some(part)

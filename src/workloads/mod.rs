@@ -169,8 +169,8 @@ impl Workloads {
 impl NodeCollector for Workloads {
     fn collect(&mut self, shared: &Shared) -> Vec<Report> {
         let messages = std::mem::take(&mut *shared.workloads.queue.lock());
-        let allocations = shared.workloads.allocations.current();
         self.resolver.refresh();
+        self.resolver.set_allocations(shared.workloads.allocations.current());
         let mut touched = BTreeMap::new();
         let mut comings_or_goings = false;
         for (gpu, usage) in messages {
@@ -179,8 +179,7 @@ impl NodeCollector for Workloads {
                 self.ledgers.entry(gpu.uuid.clone()).or_insert_with(|| Ledger::new(options));
             match usage {
                 Usage::Listing(listing) => {
-                    comings_or_goings |=
-                        ledger.take_listing(&gpu, &listing, &allocations, &mut self.resolver);
+                    comings_or_goings |= ledger.take_listing(&gpu, &listing, &mut self.resolver);
                 }
                 Usage::Window(window) => ledger.take_window(&gpu, &window),
             }

@@ -33,11 +33,11 @@ impl Pods {
         }
     }
 
-    /// Reads the directory again if it has changed.
-    pub fn refresh(&mut self) {
+    /// Reads the directory again if it has changed, and says whether it did.
+    pub fn refresh(&mut self) -> bool {
         let changed = fs::metadata(&self.directory).and_then(|directory| directory.modified()).ok();
         if changed == self.read_as_of && (changed.is_some() || !self.is_readable) {
-            return;
+            return false;
         }
         // File times are coarse, so a fresh one may stay the same through another change.
         self.read_as_of =
@@ -55,6 +55,7 @@ impl Pods {
         let path = |of: &PodContainer| [&of.namespace, &of.pod, &of.container].map(String::clone);
         self.newest = links.iter().map(|(_, of)| (path(of), of.container_id.clone())).collect();
         self.by_id = links.into_iter().map(|(_, of)| (of.container_id.clone(), of)).collect();
+        true
     }
 
     pub fn by_id(&self, container_id: &str) -> Option<&PodContainer> {

@@ -80,7 +80,7 @@ impl ProcessTable {
         }
         if !self.overflow.is_empty() {
             let sum = self.overflow.iter().map(|row| row.memory_bytes.ok_or(Cause::NO_DATA)).sum();
-            out.put_for(&gpu.with(OVERFLOW.pairs()), &MEMORY, (), sum);
+            out.put_for(&gpu.join(&OVERFLOW), &MEMORY, (), sum);
         }
         out.put(&OVERFLOWED, (), Ok(self.overflow.len() as f64));
         out

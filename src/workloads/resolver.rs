@@ -1,7 +1,8 @@
 //! Finds out whose a PID is, and never takes one process for another.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use nix::unistd::{Pid, getpgid};
 use procfs::process::Process as ProcDir;
 
 use super::Member;
-use super::allocation::Holder;
+use super::allocation::{self, Device, Holder};
 use super::cgroup::{self, Job, Owner};
 use super::name::{self, PodContainer, Users};
 use super::pods::Pods;
@@ -59,6 +60,8 @@ struct Cached {
     process: Arc<Process>,
     /// Of its directory in procfs. A new process gets a new one, and `stat` is cheaper than a read.
     inode: (u64, i64),
+    /// Taken before the process was read.
+    fingerprint: Option<u64>,
     read_at: Instant,
     listed_at: Instant,
 }
@@ -74,6 +77,9 @@ pub struct Resolver {
     known: HashMap<u32, Cached>,
     pods: Pods,
     users: Users,
+    /// What `holders` was made from, unless the pods have changed since.
+    lists: Option<Vec<allocation::List>>,
+    holders: Vec<(Device, Labels)>,
 }
 
 impl Resolver {
@@ -90,11 +96,31 @@ impl Resolver {
             known: HashMap::new(),
             pods: Pods::new(options.workloads.kubelet_log_dir.clone()),
             users: Users::default(),
+            lists: None,
+            holders: Vec::new(),
         }
     }
 
     pub fn refresh(&mut self) {
-        self.pods.refresh();
+        if self.pods.refresh() {
+            self.lists = None;
+        }
+    }
+
+    pub fn set_allocations(&mut self, lists: Vec<allocation::List>) {
+        let are_same =
+            |known: &Vec<_>| known.iter().map(Arc::as_ptr).eq(lists.iter().map(Arc::as_ptr));
+        if !self.lists.as_ref().is_some_and(are_same) {
+            let all = lists.iter().flat_map(|list| list.iter());
+            self.holders =
+                all.map(|one| (one.device.clone(), self.name_holder(&one.holder))).collect();
+            self.lists = Some(lists);
+        }
+    }
+
+    /// Each allocated device or replica, and the workload that holds it.
+    pub fn holders(&self) -> &[(Device, Labels)] {
+        &self.holders
     }
 
     pub fn pods(&self) -> &Pods {
@@ -119,12 +145,23 @@ impl Resolver {
         let inode = fs::metadata(&path)
             .map(|found| (found.ino(), found.ctime_nsec()))
             .map_err(|_| why_unseen(pid))?;
-        if let Some(cached) = self.known.get_mut(&pid)
-            && cached.inode == inode
-            && now - cached.read_at
+        let cached = self.known.get_mut(&pid).filter(|cached| cached.inode == inode);
+        let is_fresh = |cached: &Cached| {
+            now - cached.read_at
                 < if cached.process.is_named { self.reread } else { self.reread.min(self.forget) }
+        };
+        let fingerprint = match cached {
+            Some(cached) if is_fresh(cached) => {
+                cached.listed_at = now;
+                return Ok(cached.process.clone());
+            }
+            _ => fingerprint(&path),
+        };
+        if let Some(cached) = cached.filter(|cached| cached.process.is_named)
+            && fingerprint.is_some()
+            && fingerprint == cached.fingerprint
         {
-            cached.listed_at = now;
+            (cached.read_at, cached.listed_at) = (now, now);
             return Ok(cached.process.clone());
         }
         let before = self.known.remove(&pid).map(|cached| cached.process);
@@ -133,8 +170,10 @@ impl Resolver {
             !process.as_ref().ok().zip(before.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
         let process =
             process.map_err(|cause| if cause == HIDDEN { why_unseen(pid) } else { cause })?;
-        self.known
-            .insert(pid, Cached { process: process.clone(), inode, read_at: now, listed_at: now });
+        self.known.insert(
+            pid,
+            Cached { process: process.clone(), inode, fingerprint, read_at: now, listed_at: now },
+        );
         Ok(process)
     }
 
@@ -228,7 +267,7 @@ impl Resolver {
         number.parse::<u64>().ok().map(|number| number.to_string())
     }
 
-    pub fn name_holder(&mut self, holder: &Holder) -> Labels {
+    fn name_holder(&mut self, holder: &Holder) -> Labels {
         match holder {
             Holder::Container(path) => name::pod(&self.pods.by_path(path)),
             Holder::Job { id, uid } => {
@@ -252,6 +291,16 @@ impl Resolver {
         };
         std::mem::take(&mut self.changed).then(|| self.known.iter().map(member).collect())
     }
+}
+
+/// Changes when the process is moved or renamed, and costs a fraction of reading it.
+fn fingerprint(directory: &Path) -> Option<u64> {
+    let (mut hasher, mut buffer) = (DefaultHasher::new(), [0; 4096]);
+    for file in ["cgroup", "comm"] {
+        let length = File::open(directory.join(file)).ok()?.read(&mut buffer).ok()?;
+        (length < buffer.len()).then(|| hasher.write(&buffer[..length]))?;
+    }
+    Some(hasher.finish())
 }
 
 /// Procfs gives the same answer for a process that has ended and one that it hides.

@@ -171,6 +171,21 @@ fn a_reused_pid_and_a_vanishing_process_are_never_charged_to_another() {
 }
 
 #[test]
+fn a_process_that_is_moved_or_renamed_is_followed() {
+    let rig = h100s(1);
+    FakeProc::new(&rig).spawn(PID, "/first.service");
+    rig.change(|s| s.gpus[0].processes = vec![process(PID, 100, 0)]);
+    let daemon = rig.start(&["--collector.processes"]);
+    daemon.until(&[r#"gpu_process_memory_bytes{unit="first.service",process="python"} >0"#]);
+    rig.write(format!("proc/{PID}/cgroup"), "0::/second.service\n");
+    daemon.until(&[r#"gpu_process_memory_bytes{unit="second.service",process="python"} >0"#]);
+    let stat = std::fs::read_to_string(rig.path(format!("proc/{PID}/stat"))).unwrap();
+    rig.write(format!("proc/{PID}/stat"), stat.replace("python", "worker"));
+    rig.write(format!("proc/{PID}/comm"), "worker\n");
+    daemon.until(&[r#"gpu_process_memory_bytes{unit="second.service",process="worker"} >0"#]);
+}
+
+#[test]
 fn without_the_hosts_pids_nothing_is_guessed() {
     let rig = h100s(1);
     FakeProc::new(&rig).spawn(PID, "/bystander.service");

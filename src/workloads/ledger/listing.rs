@@ -8,7 +8,6 @@ use crate::identity::Identity;
 use crate::metrics::Labels;
 use crate::nvml::ProcessKind;
 use crate::reading::{Cause, Reading};
-use crate::workloads::allocation;
 use crate::workloads::name::UNATTRIBUTED;
 use crate::workloads::processes::Row;
 use crate::workloads::resolver::{GONE, Resolver};
@@ -37,7 +36,6 @@ impl Ledger {
         &mut self,
         gpu: &Identity,
         listing: &Listing,
-        allocations: &[allocation::List],
         resolver: &mut Resolver,
     ) -> bool {
         self.begin(gpu, listing, resolver);
@@ -45,13 +43,12 @@ impl Ledger {
         for part in &listing.parts {
             self.enter_processes(part, listing, resolver, &mut tally);
         }
-        for allocation in allocations.iter().flat_map(|list| list.iter()) {
+        for (device, workload) in resolver.holders() {
             let instances = listing.parts.iter().filter_map(|part| part.instance.as_ref());
             let mig_devices =
                 instances.flat_map(|of| of.devices.iter().map(|(_, uuid)| (of.id, uuid.as_str())));
-            if let Some(part) = allocation.device.part_of(gpu, mig_devices) {
-                let workload = resolver.name_holder(&allocation.holder);
-                self.claim(part, &workload, listing, &mut tally).1.replicas += 1.0;
+            if let Some(part) = device.part_of(gpu, mig_devices) {
+                self.claim(part, workload, listing, &mut tally).1.replicas += 1.0;
             }
         }
         for part in &listing.parts {

@@ -169,7 +169,7 @@ impl Ledger {
             is_measured: tab.is_some_and(|tab| tab.is_measured),
         };
         let account = Account {
-            labels: place.with(workload.pairs()),
+            labels: place.join(workload),
             now: None,
             last_present: now,
             peak: Peak::default(),

@@ -33,6 +33,7 @@ impl<'a> FakeProc<'a> {
         for (file, contents) in [
             ("stat", [format!("{pid} (").as_bytes(), name, rest.as_bytes()].concat()),
             ("status", [b"Name:\t", name, ids.as_bytes()].concat()),
+            ("comm", [name, b"\n"].concat()),
             ("cgroup", format!("0::{cgroup}\n").into()),
         ] {
             fs::write(draft.join(file), contents).unwrap();
