@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::counters::Counter;
 use super::fields::{Field, Native, Source};
 use super::{Compat, extras};
 use crate::collect::{Part, clocks, mig};
@@ -13,7 +14,8 @@ use crate::reading::Cause;
 /// One GPU's samples, by family.
 pub struct Readings<'a> {
     pub identity: &'a Identity,
-    families: HashMap<&'static str, Vec<&'a Sample>>,
+    /// Each sample with the part that it is of.
+    families: HashMap<&'static str, Vec<(Part, &'a Sample)>>,
 }
 
 pub struct Entity<'a> {
@@ -25,19 +27,24 @@ pub struct Entity<'a> {
 impl<'a> Readings<'a> {
     pub fn new(identity: &'a Identity, samples: impl Iterator<Item = &'a Sample>) -> Self {
         let mut families = HashMap::<_, Vec<_>>::new();
-        samples.for_each(|sample| families.entry(sample.metric.name).or_default().push(sample));
+        for sample in samples {
+            let part = sample.labels.get("gpu_instance").and_then(|id| id.parse().ok());
+            families.entry(sample.metric.name).or_default().push((part, sample));
+        }
         Self { identity, families }
     }
 
-    pub fn all(&self, metric: &Metric) -> impl Iterator<Item = &'a Sample> {
+    fn all(&self, metric: &Metric) -> impl Iterator<Item = (Part, &'a Sample)> {
         self.families.get(metric.name).into_iter().flatten().copied()
+    }
+
+    pub fn of_part(&self, metric: &Metric, part: Part) -> impl Iterator<Item = &'a Sample> {
+        self.all(metric).filter(move |(of, _)| *of == part).map(|(_, sample)| sample)
     }
 
     fn find(&self, metric: &Metric, part: Part, tags: impl Into<Tags>) -> Option<&'a Sample> {
         let tags = tags.into();
-        self.all(metric).find(|sample| {
-            (metric.tags.is_empty() || sample.tags == tags) && part_of(sample) == part
-        })
+        self.of_part(metric, part).find(|sample| metric.tags.is_empty() || sample.tags == tags)
     }
 
     pub fn value(&self, metric: &Metric, part: Part, tags: impl Into<Tags>) -> Option<f64> {
@@ -46,11 +53,11 @@ impl<'a> Readings<'a> {
 
     /// Each MIG device's instance and UUID.
     pub fn mig_devices(&self) -> impl Iterator<Item = (u32, &'a str)> {
-        self.all(&mig::INFO).filter_map(|info| part_of(info).zip(info.labels.get("mig_uuid")))
+        self.all(&mig::INFO).filter_map(|(part, info)| part.zip(info.labels.get("mig_uuid")))
     }
 
     /// Those that `--devices` selects.
-    pub fn entities(&'a self, compat: &Compat) -> Vec<Entity<'a>> {
+    pub fn entities(&'a self, compat: &Compat, counters: &[Counter]) -> Vec<Entity<'a>> {
         let mut instances: Vec<_> = self.mig_devices().map(|(id, _)| id).collect();
         instances.dedup();
         let index = self.identity.index;
@@ -61,9 +68,13 @@ impl<'a> Readings<'a> {
             .zip(instances)
             .filter(|(entity, _)| compat.selector.has_instance(*entity));
         let parts = whole.into_iter().chain(chosen.map(|(_, id)| Some(id)));
-        parts
-            .map(|part| Entity { readings: self, part, labels: self.labels(compat, part) })
-            .collect()
+        let entity = |part| {
+            let entity = Entity { readings: self, part, labels: self.labels(compat, part) };
+            let as_labels = counters.iter().filter(|counter| counter.header.is_none());
+            let more = as_labels.filter_map(|c| Some((c.name, entity.text(c.field)?)));
+            Entity { labels: entity.labels.with(more), ..entity }
+        };
+        parts.map(entity).collect()
     }
 
     fn labels(&self, compat: &Compat, part: Part) -> Labels {
@@ -90,10 +101,6 @@ impl<'a> Readings<'a> {
             ("hostname", style.hostname.clone()),
         ])
     }
-}
-
-pub fn part_of(sample: &Sample) -> Part {
-    sample.labels.get("gpu_instance")?.parse().ok()
 }
 
 impl Entity<'_> {
@@ -142,12 +149,12 @@ impl Entity<'_> {
 
     /// The latest since the exporter started.
     fn last_xid(&self) -> Option<u32> {
-        let codes = self.readings.all(&xid::LAST_SEEN).filter_map(|seen| match seen.tags.0[0]? {
-            Tag::Number(code) => {
-                (self.readings.value(&xid::ERRORS, None, code)? > 0.0).then_some((code, seen.value))
-            }
-            Tag::Word(_) | Tag::Suffix(_) => None,
-        });
+        let codes =
+            self.readings.of_part(&xid::LAST_SEEN, None).filter_map(|seen| match seen.tags.0[0]? {
+                Tag::Number(code) => (self.readings.value(&xid::ERRORS, None, code)? > 0.0)
+                    .then_some((code, seen.value)),
+                Tag::Word(_) | Tag::Suffix(_) => None,
+            });
         codes.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(code, _)| code)
     }
 }

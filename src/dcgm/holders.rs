@@ -1,12 +1,32 @@
 //! The pod and job labels that dcgm-exporter puts on a device's series.
 
 use super::Style;
-use super::entity::{Entity, part_of};
+use super::entity::{Entity, Readings};
 use super::files::Jobs;
+use crate::collect::Part;
 use crate::metrics::{Labels, Metric, Sample};
-use crate::workloads::allocation::{Holder, List};
+use crate::workloads::allocation::{Allocation, Holder, List};
 use crate::workloads::ledger;
 use crate::workloads::pods::ContainerPath;
+
+/// One of a GPU's parts or replicas, and the container that it is allocated to.
+pub struct Held<'a> {
+    part: Part,
+    path: &'a ContainerPath,
+    replica: Option<u32>,
+}
+
+impl<'a> Held<'a> {
+    pub fn on(gpu: &Readings, allocations: &'a [List]) -> Vec<Self> {
+        let mig_devices: Vec<_> = gpu.mig_devices().collect();
+        let held = |allocation: &'a Allocation| {
+            let Holder::Container(path) = &allocation.holder else { return None };
+            let part = allocation.device.part_of(gpu.identity, mig_devices.iter().copied())?;
+            Some(Self { part, path, replica: allocation.replica })
+        };
+        allocations.iter().flat_map(|list| list.iter()).filter_map(held).collect()
+    }
+}
 
 pub struct Holders<'a> {
     entity: &'a Entity<'a>,
@@ -18,7 +38,7 @@ pub struct Holders<'a> {
 }
 
 impl<'a> Holders<'a> {
-    pub fn new(entity: &'a Entity, allocations: &'a [List], jobs: &'a Jobs, style: &Style) -> Self {
+    pub fn new(entity: &'a Entity, held: &[Held<'a>], jobs: &'a Jobs, style: &Style) -> Self {
         let readings = entity.readings;
         let jobs = jobs.get(&(readings.identity.index, entity.part)).into_iter().flatten();
         let mut holders = Self {
@@ -27,31 +47,22 @@ impl<'a> Holders<'a> {
             jobs: jobs.map(String::as_str).collect(),
             of_device: Vec::new(),
         };
-        for allocation in allocations.iter().flat_map(|list| list.iter()).filter(|_| style.pods) {
-            if let Holder::Container(path) = &allocation.holder
-                && allocation.device.part_of(readings.identity, readings.mig_devices())
-                    == Some(entity.part)
-            {
-                let keys = if style.old_names {
-                    ["pod_namespace", "pod_name", "container_name"]
-                } else {
-                    ["namespace", "pod", "container"]
-                };
-                let replica = allocation
-                    .replica
-                    .filter(|_| style.virtual_gpus)
-                    .map(|replica| replica.to_string());
-                let uid = holders.pod_uid(path).filter(|_| style.pod_uid).unwrap_or_default();
-                let names = keys.into_iter().zip(path.iter().map(String::as_str));
-                let labels = entity
-                    .labels
-                    .with(names.chain([("vgpu", &*replica.unwrap_or_default()), ("pod_uid", uid)]));
-                if !style.virtual_gpus {
-                    holders.pods.clear();
-                }
-                if holders.pods.iter().all(|(_, known)| *known != labels) {
-                    holders.pods.push((path, labels));
-                }
+        let here = held.iter().rev().filter(|held| held.part == entity.part);
+        // Without series for each pod, the last to be listed stands for all.
+        let shown: Vec<_> = here.take(if style.virtual_gpus { usize::MAX } else { 1 }).collect();
+        let keys = match style.old_names {
+            true => ["pod_namespace", "pod_name", "container_name"],
+            false => ["namespace", "pod", "container"],
+        };
+        for &Held { path, replica, .. } in shown.into_iter().rev() {
+            let replica = replica.filter(|_| style.virtual_gpus);
+            let replica = replica.map(|number| number.to_string()).unwrap_or_default();
+            let uid = style.pod_uid.then(|| holders.pod_uid(path)).flatten().unwrap_or_default();
+            let names = keys.into_iter().zip(path.iter().map(String::as_str));
+            let more = [("vgpu", &*replica), ("pod_uid", uid)];
+            let labels = entity.labels.with(names.chain(more));
+            if holders.pods.iter().all(|(_, known)| *known != labels) {
+                holders.pods.push((path, labels));
             }
         }
         let named: Vec<_> = holders.pods.iter().map(|(_, labels)| labels).collect();
@@ -83,11 +94,10 @@ impl<'a> Holders<'a> {
         metric: &'static Metric,
         path: &'a ContainerPath,
     ) -> impl Iterator<Item = &'a Sample> + use<'a> {
-        let part = self.entity.part;
-        self.entity.readings.all(metric).filter(move |sample| {
+        self.entity.readings.of_part(metric, self.entity.part).filter(move |sample| {
             let names = ["namespace", "pod", "container"]
                 .map(|name| sample.labels.get(name).unwrap_or_default());
-            names == *path && part_of(sample) == part
+            names == *path
         })
     }
 

@@ -4,7 +4,7 @@ use super::Compat;
 use super::counters::Counter;
 use super::entity::{Entity, Readings};
 use super::fields::{Native, Source};
-use super::holders::Holders;
+use super::holders::{Held, Holders};
 use crate::engine::Shared;
 use crate::health::xid;
 use crate::metrics::{Labels, Metric, push_series};
@@ -16,24 +16,24 @@ const FB_USED: u32 = 252;
 
 pub fn render(compat: &Compat, shared: &Shared, snapshot: &Snapshot, page: &mut String) {
     let (counters, jobs) = (compat.counters(), compat.jobs.lock().clone());
-    let allocations = shared.workloads.allocations.current();
+    let allocations = compat.style.pods.then(|| shared.workloads.allocations.current());
+    let allocations = allocations.unwrap_or_default();
     let gpus: Vec<_> =
         snapshot.fleet.gpus.iter().filter_map(|gpu| readings(snapshot, gpu)).collect();
-    let mut entities: Vec<_> = gpus.iter().flat_map(|gpu| gpu.entities(compat)).collect();
-    for entity in &mut entities {
-        let as_labels = counters.iter().filter(|counter| counter.header.is_none());
-        entity.labels =
-            entity.labels.with(as_labels.filter_map(|c| Some((c.name, entity.text(c.field)?))));
+    let entities: Vec<_> = gpus.iter().map(|gpu| gpu.entities(compat, &counters)).collect();
+    let mut holders = Vec::new();
+    for (gpu, entities) in gpus.iter().zip(&entities) {
+        let held = Held::on(gpu, &allocations);
+        holders.extend(
+            entities.iter().map(|entity| Holders::new(entity, &held, &jobs, &compat.style)),
+        );
     }
-    let holders =
-        entities.iter().map(|entity| Holders::new(entity, &allocations, &jobs, &compat.style));
-    let holders: Vec<_> = holders.collect();
 
     for counter in counters.iter() {
         let Some(header) = &counter.header else { continue };
         let start = page.len();
         page.push_str(header);
-        for (entity, holders) in entities.iter().zip(&holders) {
+        for (entity, holders) in entities.iter().flatten().zip(&holders) {
             push_entity(compat, counter, entity, holders, page);
         }
         if page.len() == start + header.len() {

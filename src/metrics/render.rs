@@ -13,39 +13,42 @@ use super::{Kind, Labels, Metric, Sample, Tag};
 
 #[derive(Default)]
 pub struct Renderer {
-    /// Indexed by each metric's slot. The buffers are reused from one scrape to the next.
+    /// Indexed by each metric's slot.
     families: Vec<Option<Family>>,
     /// Slots in order of name.
     order: Vec<(&'static str, usize)>,
 }
 
 struct Family {
-    text: String,
-    header_length: usize,
+    header: String,
+    /// Positions among the samples that are being rendered.
+    members: Vec<u32>,
 }
 
 impl Renderer {
-    pub fn add(&mut self, sample: &Sample) {
-        let text = &mut self.family(sample.metric).text;
-        text.push_str(sample.metric.name);
-        text.push_str(sample.suffix());
-        push_labels(text, sample);
-        push_value(text, sample.value);
-    }
-
-    /// The text of all that was added since the last call.
-    pub fn finish(&mut self) -> String {
-        let size = self.families.iter().flatten().map(|family| family.text.len()).sum();
-        let mut page = String::with_capacity(size);
-        for (_, slot) in &self.order {
-            if let Some(family) = &mut self.families[*slot]
-                && family.text.len() > family.header_length
-            {
-                page.push_str(&family.text);
-                family.text.truncate(family.header_length);
+    /// Appends the samples by family. `after_line` may take away the text so far.
+    pub fn render(
+        &mut self,
+        samples: &[&Sample],
+        text: &mut String,
+        mut after_line: impl FnMut(&mut String),
+    ) {
+        self.families.iter_mut().flatten().for_each(|family| family.members.clear());
+        for (position, sample) in (0..).zip(samples) {
+            self.family(sample.metric).members.push(position);
+        }
+        let families = self.order.iter().filter_map(|(_, slot)| self.families[*slot].as_ref());
+        for family in families.filter(|family| !family.members.is_empty()) {
+            text.push_str(&family.header);
+            for position in &family.members {
+                let sample = samples[*position as usize];
+                text.push_str(sample.metric.name);
+                text.push_str(sample.suffix());
+                push_labels(text, sample);
+                push_value(text, sample.value);
+                after_line(text);
             }
         }
-        page
     }
 
     fn family(&mut self, metric: &'static Metric) -> &mut Family {
@@ -57,8 +60,7 @@ impl Renderer {
         self.families[slot].get_or_insert_with(|| {
             let place = self.order.partition_point(|(name, _)| *name < metric.name);
             self.order.insert(place, (metric.name, slot));
-            let text = header(metric.name, metric.help(), metric.kind);
-            Family { header_length: text.len(), text }
+            Family { header: header(metric.name, metric.help(), metric.kind), members: Vec::new() }
         })
     }
 }
@@ -82,7 +84,7 @@ pub fn push_series(text: &mut String, name: &str, labels: &Labels, value: f64) {
 
 fn push_value(text: &mut String, value: f64) {
     text.push(' ');
-    if value.fract() == 0.0 && value.abs() < 1e15 {
+    if value == value as i64 as f64 && value.abs() < 1e15 {
         text.push_str(itoa::Buffer::new().format(value as i64));
     } else {
         text.push_str(ryu::Buffer::new().format(value));

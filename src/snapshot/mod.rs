@@ -64,19 +64,25 @@ impl Snapshot {
         own.flat_map(|report| report.samples())
     }
 
-    /// Hands over every native series.
-    pub fn visit(&self, mut visit: impl FnMut(&Sample)) {
+    /// The native series that collectors have read.
+    pub fn readings(&self) -> Vec<&Sample> {
+        let mut samples: Vec<_> = self.fleet.samples.iter().collect();
+        // Those are read only to be served under DCGM's names.
+        let native = |report: &&Arc<Report>| report.collector != crate::dcgm::extras::SPEC.name;
+        let reports = self.reports.iter().filter(native);
+        reports.flat_map(|report| report.samples()).for_each(|sample| samples.push(sample));
+        samples
+    }
+
+    /// The series about the exporter itself.
+    pub fn own_samples(&self) -> Vec<Sample> {
         static NODE: LazyLock<Labels> = LazyLock::new(Labels::default);
-        self.fleet.samples.iter().for_each(&mut visit);
+        let mut samples = Vec::with_capacity(self.reports.len() + 8 * self.costs.len());
         for report in &self.reports {
-            // Those are read only to be served under DCGM's names.
-            if report.collector != crate::dcgm::extras::SPEC.name {
-                report.samples().for_each(&mut visit);
-            }
             let labels = report.gpu.as_ref().map_or(&*NODE, |gpu| &gpu.labels);
             let reason = report.cause.map_or("", |cause| cause.reason);
             let state: &str = report.state.into();
-            visit(&Sample::new(&STATE, labels, (report.collector, state, reason), 1.0));
+            samples.push(Sample::new(&STATE, labels, (report.collector, state, reason), 1.0));
         }
         for (collector, cost) in &self.costs {
             for (metric, figure) in [
@@ -87,7 +93,7 @@ impl Snapshot {
                 (&RESIDENT, cost.resident_change_bytes),
             ] {
                 if let Some(value) = figure {
-                    visit(&Sample::new(metric, &NODE, *collector, to_micros(value)));
+                    samples.push(Sample::new(metric, &NODE, *collector, to_micros(value)));
                 }
             }
         }
@@ -98,9 +104,10 @@ impl Snapshot {
             (&NVML_CALLS, calls as f64),
             (&NVML_SECONDS, inside.as_secs_f64()),
         ] {
-            visit(&Sample::new(metric, &NODE, (), value));
+            samples.push(Sample::new(metric, &NODE, (), value));
         }
-        visit(&Sample::new(&BUILD, &NODE, crate::VERSION, 1.0));
+        samples.push(Sample::new(&BUILD, &NODE, crate::VERSION, 1.0));
+        samples
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod connections;
 mod guard;
+mod gzip;
 mod landing;
 mod listen;
 mod scrape;

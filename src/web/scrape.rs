@@ -1,18 +1,16 @@
-//! `/metrics`. Each snapshot is rendered and compressed at most once, however many ask for it.
-
-use std::io::Write;
+//! `/metrics`. Each snapshot is rendered at most once for each encoding, however many ask for it.
 
 use axum::http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, VARY};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::Response;
 use bytes::Bytes;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use parking_lot::Mutex;
 
+use super::gzip::{Gzip, PIECE_BYTES};
 use crate::dcgm;
 use crate::engine::Engine;
 use crate::metrics::Renderer;
+use crate::snapshot::Snapshot;
 
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -24,9 +22,14 @@ pub struct Scrapes {
 #[derive(Default)]
 struct Latest {
     renderer: Renderer,
+    plain: Page,
+    gzipped: Page,
+}
+
+#[derive(Default)]
+struct Page {
     generation: Option<u64>,
-    plain: Bytes,
-    gzipped: Option<Bytes>,
+    body: Bytes,
 }
 
 impl Scrapes {
@@ -47,36 +50,44 @@ impl Scrapes {
     }
 
     fn body(&self, gzip: bool) -> Bytes {
-        let latest = &mut *self.latest.lock();
-        if latest.generation != Some(self.engine.store().generation()) {
+        let Latest { renderer, plain, gzipped } = &mut *self.latest.lock();
+        let page = if gzip { gzipped } else { plain };
+        if page.generation != Some(self.engine.store().generation()) {
             let snapshot = self.engine.store().snapshot();
-            let shared = &*self.engine.0;
-            let compat = shared.options.dcgm.as_deref();
-            if compat.is_none_or(|compat| compat.has_native_names) {
-                snapshot.visit(|sample| latest.renderer.add(sample));
-            }
-            let mut page = latest.renderer.finish();
-            if let Some(compat) = compat {
-                dcgm::render(compat, shared, &snapshot, &mut page);
-            }
-            latest.plain = page.into();
-            (latest.generation, latest.gzipped) = (Some(snapshot.generation), None);
+            // The old page goes first, so that the new one gets its memory.
+            let room = std::mem::take(page).body.len() * 9 / 8;
+            let body = if gzip {
+                let mut gzip = Gzip::with_capacity(room + 2 * PIECE_BYTES);
+                let rest =
+                    self.render(renderer, &snapshot, 2 * PIECE_BYTES, |text| gzip.offer(text));
+                gzip.finish(&rest)
+            } else {
+                self.render(renderer, &snapshot, room, |_| {}).into()
+            };
+            *page = Page { generation: Some(snapshot.generation), body: body.into() };
         }
-        if gzip {
-            latest.gzipped.get_or_insert_with(|| compress(&latest.plain)).clone()
-        } else {
-            latest.plain.clone()
-        }
+        page.body.clone()
     }
-}
 
-fn compress(plain: &[u8]) -> Bytes {
-    let mut encoder = GzEncoder::new(Vec::with_capacity(plain.len() / 4), Compression::fast());
-    encoder
-        .write_all(plain)
-        .and_then(|()| encoder.finish())
-        .expect("writing to memory succeeds")
-        .into()
+    fn render(
+        &self,
+        renderer: &mut Renderer,
+        snapshot: &Snapshot,
+        room: usize,
+        after_line: impl FnMut(&mut String),
+    ) -> String {
+        let (shared, mut text) = (&*self.engine.0, String::with_capacity(room));
+        let compat = shared.options.dcgm.as_deref();
+        if compat.is_none_or(|compat| compat.has_native_names) {
+            let (own, mut samples) = (snapshot.own_samples(), snapshot.readings());
+            samples.extend(&own);
+            renderer.render(&samples, &mut text, after_line);
+        }
+        if let Some(compat) = compat {
+            dcgm::render(compat, shared, snapshot, &mut text);
+        }
+        text
+    }
 }
 
 fn accepts_gzip(request: &HeaderMap) -> bool {

@@ -12,7 +12,8 @@ use crate::h100s;
 
 #[test]
 fn metrics_are_gzipped_only_when_asked() {
-    let rig = h100s(1);
+    // Enough for the page to be compressed in several pieces.
+    let rig = h100s(8);
     let daemon = rig.start(&[]);
     let ask = |encoding: &str| {
         http::request(
