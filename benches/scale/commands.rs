@@ -69,6 +69,6 @@ pub fn play_program(kernels: u32) {
         say(Message::Work { device, work: Work::Kernel(kernel), totals });
     }
     say(Message::Finished);
-    let settings = Settings::from_variables(|name| std::env::var_os(name)).unwrap();
-    UnixStream::connect(settings.socket).unwrap().write_all(&bytes).unwrap();
+    let settings = Settings::from_variables(|name| std::env::var_os(name));
+    UnixStream::connect(settings.launcher.unwrap()).unwrap().write_all(&bytes).unwrap();
 }
