@@ -7,7 +7,7 @@ mod book;
 pub mod client;
 mod connection;
 mod limits;
-mod passing;
+pub mod passing;
 mod places;
 mod profiles;
 mod server;

@@ -3,6 +3,9 @@
 //! Paths are matched segment by segment, since in a cgroup namespace they begin with `/..` and
 //! lack their upper part. The outermost match wins: what lies below it, its owner may name freely.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
 /// From the least to the most telling.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
@@ -28,38 +31,56 @@ pub enum Job {
 }
 
 /// Under cgroup v1 each controller has a line, and only some are managed by the workload's owner.
-pub fn parse(file: &str) -> Owner {
-    file.lines()
-        .filter_map(|line| line.splitn(3, ':').nth(2))
-        .map(of_path)
-        .max()
-        .unwrap_or_default()
+pub fn parse(file: &str, sysfs: &Path) -> Owner {
+    let of_line = |line: &str| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        Some(of_path(path, |cgroup| is_delegated(sysfs, controllers, cgroup)))
+    };
+    file.lines().filter_map(of_line).max().unwrap_or_default()
 }
 
-fn of_path(path: &str) -> Owner {
+/// Whether a user other than root can make cgroups in this one, as far as sysfs shows.
+fn is_delegated(sysfs: &Path, controllers: &str, cgroup: &str) -> bool {
+    let mounts = match controllers.trim_start_matches("name=") {
+        "" => &["", "unified"][..],
+        named => &[named],
+    };
+    let folder = |mount| sysfs.join(format!("fs/cgroup/{mount}{cgroup}")).metadata().ok();
+    mounts.iter().find_map(folder).is_some_and(|folder| folder.uid() != 0)
+}
+
+fn of_path(path: &str, is_delegated: impl Fn(&str) -> bool) -> Owner {
     let path = path.strip_suffix(" (deleted)").unwrap_or(path);
-    let segments: Vec<_> = path.split(['/', ':']).filter(|s| !["", ".."].contains(s)).collect();
-    // Any user can make cgroups down here, so nothing in them may pass for a pod or a job.
-    if let Some(manager) =
-        segments.iter().position(|s| s.starts_with("user@") && s.ends_with(".service"))
-    {
-        let own = &segments[manager + 1..];
-        let container = first_container(own).map(|id| Owner::Container { id, rootless: true });
-        return container.or_else(|| first_service(own)).unwrap_or_default();
-    }
+    // Each segment with the path of the cgroup in which it was made.
+    let folders = path.match_indices('/').map(|(slash, _)| path.split_at(slash));
+    let named = folders.flat_map(|(parent, rest)| {
+        let folder = rest[1..].split('/').next().unwrap_or_default();
+        folder.split(':').filter(|s| !["", ".."].contains(s)).map(move |s| (parent, s))
+    });
+    let (parents, segments): (Vec<_>, Vec<_>) = named.unzip();
+    // Nothing that a user can make may pass for a pod, a job or a container of root's.
+    let rootless = |own| first_container(own).map(|id| Owner::Container { id, rootless: true });
+    let mut believed = &segments[..];
     for (position, segment) in segments.iter().enumerate() {
         let below = &segments[position + 1..];
-        if let Some(uid) = pod_uid(segment) {
-            return Owner::Pod { uid, container_id: first_container(below) };
+        if segment.starts_with("user@") && segment.ends_with(".service") {
+            return rootless(below).or_else(|| first_service(below)).unwrap_or_default();
         }
-        if let Some(job) = slurm_job(segment, below) {
-            return Owner::Slurm(job);
+        let pod =
+            pod_uid(segment).map(|uid| Owner::Pod { uid, container_id: first_container(below) });
+        let job = || slurm_job(segment, below).map(Owner::Slurm);
+        let container = || container_id(segment).map(|id| Owner::Container { id, rootless: false });
+        let Some(owner) = pod.or_else(job).or_else(container) else { continue };
+        if !is_delegated(parents[position]) {
+            return owner;
         }
-        if let Some(id) = container_id(segment) {
-            return Owner::Container { id, rootless: false };
+        if let Some(container) = rootless(&segments[position..]) {
+            return container;
         }
+        believed = &segments[..position];
+        break;
     }
-    first_service(&segments).or_else(|| transient_unit(&segments)).unwrap_or_default()
+    first_service(believed).or_else(|| transient_unit(believed)).unwrap_or_default()
 }
 
 fn is_hex(text: &str, length: usize) -> bool {
@@ -129,8 +150,11 @@ mod tests {
     const ID: &str = "[0-9a-f]{64}";
     /// What a cgroup namespace puts in front, and what a workload may make below itself.
     const ABOVE: &str = r"(/\.\.){0,4}";
-    const BELOW: &str =
-        r"(/[a-z_]{1,8}(\.service)?|/docker/[0-9a-f]{64}|/slurmstepd\.scope/job_1){0,3}";
+    const BELOW: &str = r"(/[a-z_]{1,8}(\.service)?|/user@0\.service|/docker/[0-9a-f]{64}|/slurmstepd\.scope/job_1){0,3}";
+
+    fn parse(file: &str) -> Owner {
+        super::parse(file, Path::new("/nonexistent"))
+    }
 
     /// The path among the lines of a v1, hybrid or v2 host.
     fn file(path: &str, style: u8) -> String {
@@ -176,6 +200,15 @@ mod tests {
             let owner = parse(&format!("0::/user.slice/user-7.slice/user@7.service/{pose}{below}\n"));
             let is_own = matches!(owner, Owner::User | Owner::Unit(_) | Owner::Container { rootless: true, .. });
             prop_assert!(is_own, "{:?}", owner);
+        }
+
+        #[test]
+        fn nor_can_a_service_that_has_cgroups_of_its_own(uid in UID, id in ID, below in BELOW, shape in 0..4_usize) {
+            let pose = [format!("pod{uid}/{id}"), format!("a:pod{uid}:{id}"), id, "slurm/uid_7/job_5".to_owned()];
+            let service = "/system.slice/notebook.service";
+            let owner = of_path(&format!("{service}/{}{below}", pose[shape]), |it| it.starts_with(service));
+            let is_own = matches!(owner, Owner::Container { rootless: true, .. });
+            prop_assert!(is_own || owner == Owner::Unit("notebook.service".into()), "{:?}", owner);
         }
 
         #[test]

@@ -68,6 +68,7 @@ struct Cached {
 
 pub struct Resolver {
     procfs: PathBuf,
+    sysfs: PathBuf,
     has_host_pids: bool,
     /// A process can be moved to another cgroup, so each is read again this often.
     reread: Duration,
@@ -87,6 +88,7 @@ impl Resolver {
         let namespace = fs::read_link(options.procfs.join("self/ns/pid"));
         Self {
             procfs: options.procfs.clone(),
+            sysfs: options.sysfs.clone(),
             has_host_pids: options.workloads.trust_pids
                 || namespace.is_ok_and(|ns| ns == Path::new(HOST_PID_NAMESPACE)),
             reread: options.slow_interval,
@@ -189,7 +191,7 @@ impl Resolver {
         if stat.starttime as f64 > listed.as_secs_f64() * procfs::ticks_per_second() as f64 {
             return Err(GONE);
         }
-        let owner = cgroup::parse(&text_of(&directory, "cgroup").ok_or(HIDDEN)?);
+        let owner = cgroup::parse(&text_of(&directory, "cgroup").ok_or(HIDDEN)?, &self.sysfs);
         let uid = real_uid(&directory).ok_or(HIDDEN)?;
         let before = before.filter(|before| before.start_ticks == stat.starttime);
         // A process that is exiting has left its cgroups, though the driver may list it for a while.
@@ -261,7 +263,7 @@ impl Resolver {
                 && real_uid(process) == Some(0)
         };
         let daemon = ancestors.take(MOST_ANCESTORS).find(is_step_daemon)?;
-        (cgroup::parse(&text_of(&daemon, "cgroup")?) == *job).then_some(())?;
+        (cgroup::parse(&text_of(&daemon, "cgroup")?, &self.sysfs) == *job).then_some(())?;
         let title = text_of(&daemon, "cmdline")?;
         let (number, _) = title.strip_prefix("slurmstepd: [")?.split_once('.')?;
         number.parse::<u64>().ok().map(|number| number.to_string())

@@ -1,7 +1,11 @@
 //! The agents' socket, with agents that say what the test tells them to.
 
 mod figures;
+mod identity;
 mod limits;
+mod permissions;
+mod profile;
+mod strangers;
 
 use nvml_standin::Scenario;
 use testkit::{FakeAgent, FakeProc, Rig};
