@@ -45,8 +45,15 @@ fn is_delegated(sysfs: &Path, controllers: &str, cgroup: &str) -> bool {
         "" => &["", "unified"][..],
         named => &[named],
     };
-    let folder = |mount| sysfs.join(format!("fs/cgroup/{mount}{cgroup}")).metadata().ok();
-    mounts.iter().find_map(folder).is_some_and(|folder| folder.uid() != 0)
+    // From the top, since the user can remove the lower ones meanwhile.
+    mounts.iter().any(|mount| {
+        let mut path = sysfs.join("fs/cgroup").join(mount);
+        let mut owners = cgroup.split('/').skip(1).map_while(|name| {
+            path.push(name);
+            path.metadata().ok().map(|folder| folder.uid())
+        });
+        owners.any(|owner| owner != 0)
+    })
 }
 
 fn of_path(path: &str, is_delegated: impl Fn(&str) -> bool) -> Owner {

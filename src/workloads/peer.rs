@@ -162,6 +162,7 @@ impl Peers {
             Ok(process) if process.workload != peer.workload => {
                 let Ok(moved) = self.read(known.pid, now) else { return false };
                 *peer = Peer::new(peer.uid, Ok(moved));
+                self.awaits_name(peer);
             }
             Err(GONE) => peer.process = Err(GONE),
             Ok(_) | Err(_) => return false,

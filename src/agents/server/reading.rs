@@ -18,6 +18,10 @@ type Ending = Option<Refusal>;
 
 impl Server {
     pub(super) fn read(&mut self, number: u64, now: Instant) {
+        // Or each of a flood's connections could add to its debt.
+        if self.charge(number, 0, now) {
+            return;
+        }
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.resize(BUFFER_BYTES, 0);
         for _ in 0..READS_PER_TURN {
