@@ -18,7 +18,7 @@ use crate::workloads::peer::{Peer, Peers};
 /// How often a profile looks whether the cupti collector has let go.
 const POLL: Duration = Duration::from_millis(20);
 /// For the agent to notice the order, start sampling and stop it.
-const GRACE: Duration = Duration::from_secs(10);
+const GRACE: Duration = Duration::from_secs(15);
 
 /// A profile that has been permitted. It ends with its client's connection.
 pub struct Errand {

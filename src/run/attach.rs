@@ -20,7 +20,9 @@ use super::report::Report;
 use crate::agents::client::{self, Granted};
 use crate::cli::{RuntimeDir, values};
 
-/// For the agent to start tracing, and to send the last of it.
+/// For the agent to notice the order, begin to sample, and wait for the last kernels.
+const OVERRUN: Duration = Duration::from_secs(10);
+/// For the agent to finish once it has been asked to.
 const GRACE: Duration = Duration::from_secs(5);
 /// The agent is another user's code when root asks.
 const MOST_BYTES: u64 = 1 << 30;
@@ -63,7 +65,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let mut read = tokio::select! {
         read = &mut reading => Some(read),
         () = stop.cancelled() => None,
-        () = sleep(order.length + GRACE) => None,
+        () = sleep(order.length + OVERRUN) => None,
     };
     let length = began.elapsed().min(order.length);
     // The first asks the agent to finish, and the second gives up on it.

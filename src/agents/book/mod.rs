@@ -121,7 +121,7 @@ impl Book {
             let (tenant, sheets) = (peer.tenant.clone(), BTreeMap::new());
             Account { tenant, sheets, named_series: 0, opened: now, finished: None }
         });
-        let labels = place.clone().unwrap_or_default().with(peer.workload.pairs());
+        let labels = place.clone().unwrap_or_default().join(&peer.workload);
         account.sheets.insert(place.clone(), Sheet::new(labels, self.rules.kernels, now));
         self.fixed_series += series;
         Ok(())

@@ -4,8 +4,8 @@ mod figures;
 mod identity;
 mod limits;
 mod permissions;
-mod profile;
-mod strangers;
+pub mod profile;
+pub mod strangers;
 
 use nvml_standin::Scenario;
 use testkit::{FakeAgent, FakeProc, Rig};

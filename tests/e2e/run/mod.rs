@@ -2,6 +2,7 @@
 //! stand-in CUPTI replays buffers from an H100.
 
 mod agent;
+mod attach;
 mod events;
 mod launcher;
 mod signals;
