@@ -17,7 +17,9 @@ use super::resolver::{PRIVATE_PIDS, Resolver};
 use crate::cli::CollectOptions;
 use crate::clock;
 use crate::metrics::Labels;
-use crate::reading::Reading;
+use crate::reading::{Cause, Reading};
+
+const OTHER_USER: Cause = Cause::absence("other_user", "");
 
 /// Someone who can start any number of workloads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +42,8 @@ pub struct PeerProcess {
     pid: u32,
     start_ticks: u64,
     workload: Labels,
+    /// The user by whom `workload` was named.
+    named_for: u32,
     /// Real, effective, saved and for the file system.
     uids: Vec<u32>,
     /// In a PID namespace below that of procfs.
@@ -51,6 +55,11 @@ pub struct PeerProcess {
 impl PeerProcess {
     pub fn is(&self, other: &Self) -> bool {
         (self.pid, self.start_ticks) == (other.pid, other.start_ticks)
+    }
+
+    /// Whoever connects could pass the socket on, and then become root by starting `sudo`.
+    fn unless_other_than(self, uid: u32) -> Reading<Self> {
+        if uid == self.named_for || uid == 0 { Ok(self) } else { Err(OTHER_USER) }
     }
 
     fn container(&self) -> Option<&str> {
@@ -110,14 +119,14 @@ impl Peers {
         let credentials = getsockopt(stream, sockopt::PeerCredentials)?;
         let uid = credentials.uid();
         // The one who connected may have ended since, and left its PID to another.
-        let is_the_one = |process: &PeerProcess| match getsockopt(stream, sockopt::PeerPidfd) {
+        let is_the_one = || match getsockopt(stream, sockopt::PeerPidfd) {
             Ok(pidfd) => is_running(&pidfd),
-            // Before Linux 6.5.
-            Err(Errno::ENOPROTOOPT) => process.uids.contains(&uid),
-            Err(_) => false,
+            // Before Linux 6.5, only its start and its user can be checked.
+            Err(error) => error == Errno::ENOPROTOOPT,
         };
         let process = self.read(credentials.pid().cast_unsigned(), now);
-        Ok(Peer::new(uid, process.and_then(|it| is_the_one(&it).then_some(it).ok_or(GONE))))
+        let process = process.and_then(|it| is_the_one().then_some(it).ok_or(GONE));
+        Ok(Peer::new(uid, process.and_then(|it| it.unless_other_than(uid))))
     }
 
     /// `None` if it has ended, cannot be seen from here, or the descriptor is no pidfd.
@@ -144,6 +153,7 @@ impl Peers {
             pid,
             start_ticks: process.start_ticks,
             workload: process.workload.clone(),
+            named_for: process.uid,
             uids: numbers(&status, "\nUid:").collect(),
             is_nested: numbers(&status, "\nNSpid:").count() > 1,
             login: slice.and_then(|(uid, _)| uid.parse().ok()).filter(|_| {
@@ -160,7 +170,8 @@ impl Peers {
         match self.resolver.resolve(known.pid, clock::since_boot(), now) {
             Ok(process) if process.start_ticks != known.start_ticks => peer.process = Err(GONE),
             Ok(process) if process.workload != peer.workload => {
-                let Ok(moved) = self.read(known.pid, now) else { return false };
+                let moved = self.read(known.pid, now).and_then(|it| it.unless_other_than(peer.uid));
+                let Ok(moved) = moved else { return false };
                 *peer = Peer::new(peer.uid, Ok(moved));
                 self.awaits_name(peer);
             }

@@ -44,6 +44,8 @@ pub struct Process {
     /// With the PID, this tells one process from every other.
     pub start_ticks: u64,
     pub name: String,
+    /// Real, as of when its workload was named.
+    pub uid: u32,
     pub workload: Labels,
     /// False for a pod known only by its UID, or a job only by its SLUID.
     pub is_named: bool,
@@ -210,6 +212,7 @@ impl Resolver {
         Ok(Arc::new(Process {
             start_ticks: stat.starttime,
             name: stat.comm,
+            uid,
             workload,
             is_named,
             owner,

@@ -170,3 +170,20 @@ fn the_collector_comes_back_after_a_panic() {
     connect(&rig, Mode::Full).send(&period(&[("gemm", 10, 1000)]));
     daemon.until(&["gpu_kernel_launches_total 10"]);
 }
+
+#[test]
+fn its_thread_sleeps_once_the_last_agent_has_gone() {
+    let rig = h100s(1);
+    let daemon = rig.start(&[]);
+    let agent = connect(&rig, Mode::Dormant);
+    daemon.until(&["gpu_agent_processes 1"]);
+    drop(agent);
+    let mut threads = daemon.proc().tasks().unwrap().flatten();
+    let thread = threads.find(|thread| thread.stat().unwrap().comm == "agents").unwrap();
+    let sleeps = || thread.status().unwrap().voluntary_ctxt_switches.unwrap();
+    testkit::eventually(|| {
+        let before = sleeps();
+        std::thread::sleep(Duration::from_millis(600));
+        (sleeps() == before).then_some(()).ok_or("it keeps waking up".to_owned())
+    });
+}

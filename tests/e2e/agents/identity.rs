@@ -89,3 +89,37 @@ fn a_tenant_who_has_taken_every_descriptor_keeps_out_neither_others_nor_scrapes(
     let scrape = daemon.until(&[r#"gpu_kernel_launches_total{kind="container"} 3"#]);
     assert!(scrape.value("warpgauge_agent_connections") <= 64.0);
 }
+
+/// As one does that connects, leaves the socket to a child, and starts a set-uid program.
+#[test]
+fn a_process_that_becomes_another_user_does_not_speak_for_that_user() {
+    let Some(rig) = open_rig() else { return };
+    let procfs = testkit::FakeProc::new(&rig);
+    let daemon = rig.start(&[]);
+    daemon.signal(Signal::SIGSTOP);
+    let mut jobs = [4000, 4001].map(|uid| Who { uid, ..Who::default() }.agent(&rig, Mode::Full));
+    procfs.spawn_as(jobs[0].0.pid(), "/", b"sudo", 0, 1);
+    procfs.spawn_as(jobs[1].0.pid(), "/", b"perl", 4001, 1);
+    daemon.signal(Signal::SIGCONT);
+    daemon.until(&[r#"gpu_agent_processes{user="4001"} 1"#]);
+
+    let entry = format!("proc/{}", jobs[1].0.pid());
+    rig.write(format!("{entry}/status"), "Name:\tsudo\nUid:\t0\t0\t0\t0\n");
+    rig.write(format!("{entry}/cgroup"), "0::/system.slice/roots.service\n");
+    for total in 1..=3 {
+        jobs.iter_mut().for_each(|(_, agent)| agent.send(&period(&[("gemm", 1, 1000)])));
+        daemon.until(&[
+            &format!(r#"gpu_kernel_launches_total{{kind="unattributed"}} {total}"#),
+            &format!(r#"gpu_kernel_launches_total{{user="4001"}} {total}"#),
+        ]);
+    }
+}
+
+#[test]
+fn every_user_can_connect_whatever_the_daemons_umask() {
+    let Some(rig) = open_rig() else { return };
+    let strict = ["sh", "-c", r#"umask 077; exec "$@""#, "sh"];
+    let daemon = Daemon::start(&mut wrapped(&strict, &rig.command(&[])));
+    let _job = Who { uid: 4000, ..Who::default() }.agent(&rig, Mode::Dormant);
+    daemon.until(&[r#"gpu_agent_processes{user="4000"} 1"#]);
+}
