@@ -12,6 +12,7 @@ mod output;
 mod profile;
 mod report;
 mod signals;
+mod starpu;
 mod timeline;
 
 use std::ffi::OsString;
@@ -55,6 +56,10 @@ pub struct Options {
     /// Write a timeline that opens in Perfetto
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+
+    /// Preload the agent to count StarPU's tasks [default: if CMD shows signs of StarPU]
+    #[arg(long)]
+    starpu: bool,
 
     /// The CUPTI to use if the program has loaded none [default: that of its CUDA runtime]
     #[arg(long = "cupti.library", value_name = "PATH")]
@@ -128,6 +133,9 @@ fn run(options: &Options) -> Result<ExitCode> {
         ..Settings::default()
     };
     let other_tool = agent::inject(&mut command, &agent, &settings);
+    if other_tool.is_none() && (options.starpu || starpu::is_in_command(&options.command)) {
+        starpu::preload(&mut command, &agent)?;
+    }
 
     // Last, since every thread and process started from here on is counted.
     let cpu_events = CpuEvents::start(&request.cpu_events, options.papi_library.as_deref());

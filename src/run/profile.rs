@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use warpgauge_wire::symbol::demangle;
 use warpgauge_wire::{
-    Device, Instruction, Interval, KernelId, Lane, Loss, Message, Notice, Span, Totals, Usage, Work,
+    Codelet, Device, Instruction, Interval, KernelId, Lane, Loss, Message, Notice, Span, Totals,
+    Usage, Work, Worker,
 };
 
 pub use warpgauge_wire::symbol::STACK_BYTES;
@@ -27,6 +28,8 @@ pub struct Profile {
     pub sources: BTreeMap<Instruction, (String, u32)>,
     pub timeline: Vec<Span>,
     pub counts: BTreeMap<String, Result<f64, String>>,
+    pub codelets: BTreeMap<String, Codelet>,
+    pub workers: BTreeMap<String, Worker>,
     pub usage: Option<Usage>,
     pub losses: BTreeMap<Loss, u64>,
     pub notices: Vec<Notice>,
@@ -78,7 +81,12 @@ impl Profile {
             Message::Lost { what, count } => self.lose(what, count),
             Message::Notice(notice) if self.notices.contains(&notice) => {}
             Message::Notice(notice) => self.notices.push(notice),
-            Message::Codelet(_) | Message::Worker(_) => {}
+            Message::Codelet(more) => add_codelet(&mut self.codelets, &more),
+            Message::Worker(Worker { name, executing, overhead }) => {
+                let total = self.workers.entry(name).or_default();
+                total.executing = total.executing.saturating_add(executing);
+                total.overhead = total.overhead.saturating_add(overhead);
+            }
             Message::Finished => self.has_finished = true,
         }
     }
@@ -93,6 +101,10 @@ impl Profile {
     /// Processes that only ask how many GPUs there are have loaded the agent too.
     pub fn has_used_a_gpu(&self) -> bool {
         !(self.work.is_empty() && self.notices.is_empty() && self.losses.is_empty())
+    }
+
+    pub fn has_used_a_gpu_or_starpu(&self) -> bool {
+        self.has_used_a_gpu() || !self.workers.is_empty()
     }
 
     /// CUDA's number for a GPU means nothing outside the process, so it stands in only when the
@@ -127,6 +139,14 @@ pub fn add_stalls(total: &mut Stalls, more: impl IntoIterator<Item = (String, u6
         let sum = total.entry(reason).or_default();
         *sum = sum.saturating_add(samples);
     }
+}
+
+pub fn add_codelet(codelets: &mut BTreeMap<String, Codelet>, more: &Codelet) {
+    let unused = || Codelet { name: more.name.clone(), ..Codelet::default() };
+    let total = codelets.entry(more.name.clone()).or_insert_with(unused);
+    total.tasks = total.tasks.saturating_add(more.tasks);
+    total.delay = total.delay.saturating_add(more.delay);
+    total.length = total.length.saturating_add(more.length);
 }
 
 #[cfg(test)]

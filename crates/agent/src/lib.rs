@@ -25,6 +25,7 @@ mod reporter;
 mod sampler;
 mod session;
 mod source;
+mod starpu;
 mod submissions;
 mod tail;
 mod tracer;

@@ -214,7 +214,7 @@ impl Reporter {
         drop(ledger);
         spreads.iter().for_each(|(&device, spread)| self.uplink.digest.add_spread(device, spread));
         self.reports().for_each(|report| report.introduce(session));
-        for message in messages {
+        for message in messages.into_iter().chain(crate::starpu::take()) {
             self.reports().for_each(|report| report.queue(&message));
             self.uplink.digest.absorb(message);
         }

@@ -48,12 +48,46 @@ pub unsafe fn redirect_imports(callers: impl Fn(&Path) -> bool, redirects: &[Red
             }
         }
     });
+    // SAFETY: the caller vouches for the replacements.
+    unsafe { fill(&slots) };
+}
+
+/// Redirects the calls that `library` makes to functions that it exports. It redirects all or none:
+/// the error is a function that the library does not call through the loader.
+///
+/// # Safety
+/// Each replacement must be callable as the function that it replaces, for ever.
+pub unsafe fn redirect_own_calls<'a>(
+    library: &Path,
+    redirects: &[Redirect<'a>],
+) -> Result<(), &'a CStr> {
+    let mut slots = Vec::new();
+    for &(wanted, to) in redirects {
+        let before = slots.len();
+        for_each_object(|object| {
+            if object.path() == library {
+                let found = object.own_slots().filter(|(name, _)| *name == wanted);
+                slots.extend(found.map(|(_, slot)| (slot, to as usize)));
+            }
+        });
+        if slots.len() == before {
+            return Err(wanted);
+        }
+    }
+    // SAFETY: the caller vouches for the replacements.
+    unsafe { fill(&slots) };
+    Ok(())
+}
+
+/// # Safety
+/// Each pair must be a function's slot, and an address that is callable as that function.
+unsafe fn fill(slots: &[(usize, usize)]) {
     // Another thread may still be relocating a library that was listed. A symbol lookup takes the
     // loader's lock, so it returns only when that is over.
     symbol_at(loaded_libraries as *const c_void);
     for_each_object(|object| {
-        for &(slot, to) in &slots {
-            // SAFETY: an import's slot holds the function's address, and the caller vouches for
+        for &(slot, to) in slots {
+            // SAFETY: a slot holds the function's address, and the caller vouches for
             // the new one.
             unsafe { object.overwrite(slot, to) };
         }

@@ -105,6 +105,15 @@ impl Object<'_> {
 
     /// The name of each symbol that the object takes from another, and where it keeps its address.
     pub fn imports(&self) -> impl Iterator<Item = (&CStr, usize)> {
+        self.slots(false)
+    }
+
+    /// The same for those of its own symbols that another object may override.
+    pub fn own_slots(&self) -> impl Iterator<Item = (&CStr, usize)> {
+        self.slots(true)
+    }
+
+    fn slots(&self, own: bool) -> impl Iterator<Item = (&CStr, usize)> {
         let symbols = self.dynamic_address(DT_SYMTAB);
         let tables = symbols.zip(self.dynamic_address(DT_STRTAB));
         // The leading relocations name no symbol, and a large library has millions of them.
@@ -121,8 +130,8 @@ impl Object<'_> {
                     let name = (names as *const c_char).add(symbol.st_name as usize);
                     (symbol, CStr::from_ptr(name))
                 };
-                let is_undefined = symbol.st_shndx == 0;
-                is_undefined.then(|| (name, self.base().wrapping_add(relocation.offset)))
+                let is_defined = symbol.st_shndx != 0;
+                (is_defined == own).then(|| (name, self.base().wrapping_add(relocation.offset)))
             })
     }
 

@@ -38,6 +38,11 @@ pub enum Notice {
     /// PC sampling did not begin, for want of a moment at which that was safe.
     NoLull,
     Panicked(String),
+    /// The program has a StarPU that the agent leaves alone.
+    StarpuUnsupported {
+        library: String,
+        reason: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

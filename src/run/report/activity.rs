@@ -57,7 +57,12 @@ pub struct Time {
 
 impl From<&(Interval, Duration)> for Time {
     fn from(&(extent, executing): &(Interval, Duration)) -> Self {
-        let total = extent.length();
+        Self::new(extent.length(), executing)
+    }
+}
+
+impl Time {
+    pub fn new(total: Duration, executing: Duration) -> Self {
         let idle = total.saturating_sub(executing);
         Self {
             total_seconds: total.as_secs_f64(),

@@ -5,6 +5,7 @@ mod events;
 mod notes;
 mod running;
 mod stalls;
+mod starpu;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -44,6 +45,8 @@ pub struct Report {
     gpus: Vec<activity::Gpu>,
     stalls: Vec<stalls::KernelStalls>,
     instructions: Vec<stalls::HotInstruction>,
+    codelets: Vec<starpu::Codelet>,
+    workers: Vec<starpu::Worker>,
     events: Vec<events::Event>,
     program: Resources,
     processes: Vec<Resources>,
@@ -92,7 +95,7 @@ impl Report {
             let total: &mut u64 = losses.entry(what).or_default();
             *total = total.saturating_add(count);
         }
-        let users = processes.iter().filter(|process| process.has_used_a_gpu());
+        let users = processes.iter().filter(|process| process.has_used_a_gpu_or_starpu());
         let resources = users.map(|process| {
             Resources::new(process.pid, &process.name, process.usage.map(cost).unwrap_or_default())
         });
@@ -106,6 +109,8 @@ impl Report {
             gpus: activity::gpus(processes),
             stalls: stalls::by_kernel(processes),
             instructions: stalls::hottest(processes),
+            codelets: starpu::codelets(processes),
+            workers: starpu::workers(processes),
             events: events::all(cpu_counts, &request.gpu_events, processes),
             program: Resources::new(ended.pid, &request.program, ended.cost),
             processes: resources.collect(),

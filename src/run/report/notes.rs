@@ -45,7 +45,7 @@ fn general(request: &Request, other_tool: Option<OsString>, processes: &[Profile
             library.display()
         );
         notes.push(("other_tool", text));
-    } else if !processes.iter().any(Profile::has_used_a_gpu) {
+    } else if !processes.iter().any(Profile::has_used_a_gpu_or_starpu) {
         let text = "No GPU work was seen. Processes that lose the environment, change user or run \
                     in a container are not followed.";
         notes.push(("no_gpu_work", text.into()));
@@ -145,6 +145,13 @@ fn word(notice: &Notice, process: &Profile) -> Wording {
             "PC sampling did not start: the program launched nothing, kept capturing graphs, or had \
              a kernel that did not end. Try a longer profile."
                 .into(),
+        ),
+        Notice::StarpuUnsupported { library, reason } => (
+            "starpu_unsupported",
+            format!(
+                "No task was counted: {library} is left alone, because {reason}. StarPU 1.3 and \
+                 1.4 are supported, as their own build makes them with GCC."
+            ),
         ),
         Notice::Panicked(message) => (
             "agent_bug",

@@ -14,6 +14,7 @@ use crate::text::{self, clean, or_dash, printable};
 /// The JSON has every row, and whole names.
 const MAX_ROWS: usize = 25;
 const MAX_STREAMS: usize = 8;
+const MAX_WORKERS: usize = 256;
 const MAX_KERNEL_CHARS: usize = 110;
 
 type Row = Vec<String>;
@@ -31,6 +32,7 @@ impl Display for Report {
         writeln!(f, "\nwarpgauge: {} {ending}", clean(&self.program.name))?;
         self.write_activity(f)?;
         self.write_samples(f)?;
+        self.write_tasks(f)?;
         self.write_counts(f)?;
         self.write_notes(f)
     }
@@ -99,6 +101,24 @@ impl Report {
         });
         let header = ["SAMPLES", "REASON", "SOURCE", "OFFSET", "KERNEL"];
         section(f, "Hottest instructions", &header, MAX_ROWS, instructions)
+    }
+
+    fn write_tasks(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let codelets = self.codelets.iter().map(|it| {
+            let [total, mean, delay] =
+                [it.total_seconds, it.mean_seconds, it.mean_delay_seconds].map(time);
+            vec![it.tasks.to_string(), total, mean, delay, clean(&it.name)]
+        });
+        let header = ["TASKS", "TOTAL", "MEAN", "MEAN DELAY", "CODELET"];
+        section(f, "StarPU codelets", &header, MAX_ROWS, codelets)?;
+
+        let workers = self.workers.iter().map(|it| {
+            let (total, executing) = (time(it.time.total_seconds), time(it.time.executing_seconds));
+            let overhead = format!("{:.1}%", it.time.overhead_percent);
+            vec![it.pid.to_string(), total, executing, overhead, clean(&it.name)]
+        });
+        let header = ["PID", "TOTAL", "EXECUTING", "OVERHEAD", "WORKER"];
+        section(f, "StarPU workers", &header, MAX_WORKERS, workers)
     }
 
     fn write_counts(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -6,6 +6,7 @@ mod attach;
 mod events;
 mod launcher;
 mod signals;
+mod starpu;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
