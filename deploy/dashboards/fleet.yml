@@ -102,6 +102,16 @@ rows:
         by: [workload, kind, user]
         columns:
           - {name: GPUs, sum: workload_gpu:looks_hung:info}
+      - title: Ranks that others wait for
+        about: GPUs that spend less time in NCCL than the median of their workload, by 5% of the time or more. It needs agents that trace.
+        by: [workload, instance, gpu]
+        columns:
+          - {name: Others wait, unit: percentunit, max: 'workload_gpu:nccl:below_median{kind=~"pod|slurm_job|container"} >= 0.05'}
+      - title: Workloads whose kernels do not end
+        about: Busy for five minutes in which no kernel ended. It needs agents that trace.
+        by: [workload, kind, user]
+        columns:
+          - {name: GPUs, sum: workload_gpu:kernel_stuck:info}
       - title: Most throttled
         about: Time slowed by heat or by hardware protection, over the chosen range. The power cap is normal under load and is left out.
         by: [instance, gpu, reason]

@@ -134,8 +134,10 @@ rows:
   - title: Which kernels take the time?
     panels:
       - title: Kernel profile
-        about: Kernel times come from inside the program, and are not on /metrics.
+        about: Kernel times come from an agent inside the program.
         width: 24
         text: >-
-          Start the program with `warpgauge run -- COMMAND`. When it ends, that reports each
-          kernel's time and launches, and the copies between host and device.
+          If the workload's agent traces, see
+          [GPU kernels](/d/warpgauge-kernels?var-workload=${workload:percentencode}&${__url_time_range}).
+          If it is dormant, run `warpgauge profile --pid PID --for 10s` on the node. Without an
+          agent, start the program with `warpgauge run -- COMMAND`.

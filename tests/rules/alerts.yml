@@ -302,3 +302,57 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, collector: kubelet, reason: unreachable, severity: warning}
             exp_annotations: {summary: "The kubelet collector on a misses readings: unreachable"}
+
+  - name: the rank that waits least is the straggler, unless it takes no part in collectives
+    interval: 1m
+    input_series:
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="7"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="7"}', values: 0+6x40}
+      - {series: 'gpu_kernel_nccl_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="7"}', values: 0+3x40}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="7"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="7"}', values: 0+6x40}
+      - {series: 'gpu_kernel_nccl_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="7"}', values: 0+3x40}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="2", uuid="W", kind="slurm_job", workload="7"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="2", uuid="W", kind="slurm_job", workload="7"}', values: 0+6x40}
+      - {series: 'gpu_kernel_nccl_seconds_total{instance="a", gpu="2", uuid="W", kind="slurm_job", workload="7"}', values: 0+3x10 30.6+0.6x29}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="3", uuid="X", kind="slurm_job", workload="7"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="3", uuid="X", kind="slurm_job", workload="7"}', values: 0+6x40}
+      - {series: 'gpu_kernel_nccl_seconds_total{instance="a", gpu="3", uuid="X", kind="slurm_job", workload="7"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: GpuRankHoldsUpPeers, eval_time: 25m}
+      - alertname: GpuRankHoldsUpPeers
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: a, gpu: "2", uuid: W, kind: slurm_job, workload: "7", severity: warning}
+            exp_annotations: {summary: "The other ranks of 7 wait 40% of the time for GPU 2 on a"}
+
+  - name: a job whose kernels stop ending is hung, unlike one that rests, is not traced or has one lasting kernel
+    interval: 1m
+    input_series:
+      - {series: 'gpu_info{instance="a", uuid="U"}', values: 1x40}
+      - {series: 'gpu_info{instance="a", uuid="V"}', values: 1x40}
+      - {series: 'gpu_info{instance="a", uuid="W"}', values: 1x40}
+      - {series: 'gpu_info{instance="a", uuid="X"}', values: 1x40}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="hung"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="hung"}', values: 0+6x40}
+      - {series: 'gpu_launch_duration_seconds_count{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="hung"}', values: 0+600x10 6000x29}
+      - {series: 'gpu_workload_busy_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="hung"}', values: 0+60x40}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="rests"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="rests"}', values: 0+6x40}
+      - {series: 'gpu_launch_duration_seconds_count{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="rests"}', values: 0+600x10 6000x29}
+      - {series: 'gpu_workload_busy_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="rests"}', values: 0+60x10 600x29}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="2", uuid="W", kind="slurm_job", workload="untraced"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="2", uuid="W", kind="slurm_job", workload="untraced"}', values: 0+6x10 60x29}
+      - {series: 'gpu_launch_duration_seconds_count{instance="a", gpu="2", uuid="W", kind="slurm_job", workload="untraced"}', values: 0+600x10 6000x29}
+      - {series: 'gpu_workload_busy_seconds_total{instance="a", gpu="2", uuid="W", kind="slurm_job", workload="untraced"}', values: 0+60x40}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="3", uuid="X", kind="slurm_job", workload="persistent"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="3", uuid="X", kind="slurm_job", workload="persistent"}', values: 0+6x40}
+      - {series: 'gpu_launch_duration_seconds_count{instance="a", gpu="3", uuid="X", kind="slurm_job", workload="persistent"}', values: 0x40}
+      - {series: 'gpu_workload_busy_seconds_total{instance="a", gpu="3", uuid="X", kind="slurm_job", workload="persistent"}', values: 0+60x40}
+    alert_rule_test:
+      - {alertname: GpuWorkloadHung, eval_time: 23m}
+      - alertname: GpuWorkloadHung
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {kind: slurm_job, workload: hung, severity: warning}
+            exp_annotations: {summary: "hung keeps 1 GPU(s) busy, and none of its kernels ends"}

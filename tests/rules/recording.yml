@@ -42,11 +42,14 @@ tests:
       - {series: 'gpu_info{instance="a", gpu="1", uuid="V", model="NVIDIA A30"}', values: 1x10}
       - {series: 'gpu_mig_slices{instance="a", gpu="0", uuid="U", gpu_instance="2"}', values: 3x10}
       - {series: 'gpu_mig_slices{instance="a", gpu="1", uuid="V", gpu_instance="1"}', values: 2x10}
+      - {series: 'gpu_info{instance="a", gpu="2", uuid="W", model="NVIDIA RTX PRO 4500 Blackwell"}', values: 1x10}
+      - {series: 'gpu_mig_slices{instance="a", gpu="2", uuid="W", gpu_instance="3"}', values: 1x10}
       - {series: 'gpu_mig_graphics_active_seconds_total{instance="a", gpu="0", uuid="U", gpu_instance="2"}', values: 0+42x10}
       - {series: 'gpu_mig_activity_observed_seconds_total{instance="a", gpu="0", uuid="U", gpu_instance="2"}', values: 0+60x10}
       - {series: 'gpu_workload_allocated_seconds_total{instance="a", gpu="0", uuid="U", gpu_instance="2", workload="w"}', values: 0+60x10}
       - {series: 'gpu_workload_busy_seconds_total{instance="a", gpu="0", uuid="U", gpu_instance="2", workload="w"}', values: 0+42x10}
     promql_expr_test:
+      - {eval_time: 10m, expr: 'sum(gpu_place:size:ratio{gpu_instance="3"})', exp_samples: [{value: 0.5}]}
       - {eval_time: 10m, expr: 'sum(gpu_place:size:ratio{gpu_instance="1"})', exp_samples: [{value: 0.5}]}
       - {eval_time: 10m, expr: 'round(gpu:busy:ratio_rate5m, 0.01)', exp_samples: [{labels: *gpu, value: 0.3}]}
       - {eval_time: 10m, expr: 'round(sum(workload_gpu:held:rate5m), 0.01)', exp_samples: [{value: 0.43}]}
@@ -160,3 +163,31 @@ tests:
         exp_samples: [{labels: '{uuid="U"}', value: 1.5}, {labels: '{uuid="V"}', value: 0.5}]
       - {eval_time: 10m, expr: 'sum by (uuid) (workload_gpu:looks_hung:info)', exp_samples: [{labels: '{uuid="W"}', value: 1}]}
       - {eval_time: 20m, expr: workload_gpu:sm_clock_hertz:avg5m or workload_gpu:sm_clock:ratio_to_median or workload_gpu:looks_hung:info}
+
+  - name: a tenth of the time is traced on U and all of it on V, until 20m; the kernels on U stop at 10m
+    interval: 1m
+    input_series:
+      - {series: 'gpu_info{instance="a", uuid="U"}', values: 1x40}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="w"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="w"}', values: 0+6x20 120x19}
+      - {series: 'gpu_launch_duration_seconds_count{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="w"}', values: 0+600x10 6000x29}
+      - {series: 'gpu_agent_executing_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="w"}', values: 0+4.8x40}
+      - {series: 'gpu_kernel_nccl_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="w"}', values: 0+0.6x40}
+      - {series: 'gpu_workload_busy_seconds_total{instance="a", gpu="0", uuid="U", kind="slurm_job", workload="w"}', values: 0+60x40}
+      - {series: 'gpu_agent_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="w"}', values: 0+60x40}
+      - {series: 'gpu_agent_traced_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="w"}', values: 0+60x20 1200x19}
+      - {series: 'gpu_kernel_nccl_seconds_total{instance="a", gpu="1", uuid="V", kind="slurm_job", workload="w"}', values: 0+30x40}
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'round(min(agent:traced:ratio_rate5m), 0.01)', exp_samples: [{value: 0.1}]}
+      - {eval_time: 10m, expr: 'round(sum(workload_gpu:launches:rate5m))', exp_samples: [{value: 100}]}
+      - {eval_time: 10m, expr: 'round(sum(workload_gpu:executing:rate5m), 0.01)', exp_samples: [{value: 0.8}]}
+      - {eval_time: 10m, expr: 'round(sum(workload_gpu:nccl:rate5m), 0.01)', exp_samples: [{value: 0.6}]}
+      - eval_time: 10m
+        expr: round(sum by (uuid) (workload_gpu:nccl:below_median), 0.01)
+        exp_samples: [{labels: '{uuid="U"}', value: 0.2}, {labels: '{uuid="V"}', value: -0.2}]
+      - {eval_time: 10m, expr: workload_gpu:kernel_stuck:info}
+      - {eval_time: 16m, expr: 'sum by (uuid) (workload_gpu:kernel_stuck:info)', exp_samples: [{labels: '{uuid="U"}', value: 1}]}
+      - eval_time: 26m
+        expr: >-
+          agent:traced:ratio_rate5m or workload_gpu:launches:rate5m or workload_gpu:executing:rate5m
+          or workload_gpu:nccl:rate5m or workload_gpu:nccl:below_median or workload_gpu:kernel_stuck:info

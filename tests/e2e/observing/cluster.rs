@@ -4,6 +4,7 @@ use nvml_standin::{GpuSpec, ProcessSpec, Scenario, Status};
 use testkit::{Daemon, Rig, cupti, slurm};
 use warpgauge_papi::testing as papi;
 
+use super::agents::Job;
 use crate::{h100s, rig};
 
 pub struct Node {
@@ -54,25 +55,33 @@ fn worn() -> Rig {
     rig
 }
 
-pub struct Cluster(Vec<Node>);
+pub struct Cluster {
+    nodes: Vec<Node>,
+    job_77: Job,
+    job_89: Job,
+}
 
 impl Cluster {
     pub fn start() -> Self {
         let small = ["shrunk", "no-driver", "deaf", "paused", "dead"].map(|name| (name, h100s(2)));
         let rigs = [("good", good()), ("worn", worn()), ("no-gpus", without_driver(0))];
-        Self(rigs.into_iter().chain(small).map(|(name, rig)| Node::start(name, rig)).collect())
+        let nodes = rigs.into_iter().chain(small).map(|(name, rig)| Node::start(name, rig));
+        let nodes: Vec<_> = nodes.collect();
+        let job_77 = Job::start(&nodes[0].rig, 77, vec![(0, Some(0.2)), (1, Some(0.2))]);
+        let job_89 = Job::start(&nodes[1].rig, 89, vec![(4, Some(0.2))]);
+        Self { nodes, job_77, job_89 }
     }
 
     pub fn targets(&self) -> Vec<(&str, &str)> {
-        self.0.iter().map(|node| (node.name, &*node.daemon.address)).collect()
+        self.nodes.iter().map(|node| (node.name, &*node.daemon.address)).collect()
     }
 
     pub fn add(&mut self, node: Node) {
-        self.0.push(node);
+        self.nodes.push(node);
     }
 
     fn node(&mut self, name: &str) -> &mut Node {
-        self.0.iter_mut().find(|node| node.name == name).unwrap()
+        self.nodes.iter_mut().find(|node| node.name == name).unwrap()
     }
 
     fn reboot(&mut self, name: &'static str, rig: Rig) {
@@ -89,6 +98,8 @@ impl Cluster {
         self.reboot("deaf", deaf);
         self.node("paused").rig.run(&["pause"]).ok();
         self.node("dead").daemon.0.kill().unwrap();
+        self.job_77.change(vec![(0, Some(0.8)), (1, Some(0.1))]);
+        self.job_89.change(vec![(4, None)]);
 
         let worn = &self.node("worn").rig;
         slurm::allocate(worn, 90, &[Scenario::uuid(5)]);
@@ -111,6 +122,7 @@ impl Cluster {
             {
                 gpus[4].set(key, value);
             }
+            gpus[4].processes[0].busy_percent = 100;
             gpus[6].processes.iter_mut().for_each(|one: &mut ProcessSpec| one.memory_mib = 40_000);
             gpus[7].fail("*", Status::NoPermission);
         });
@@ -130,6 +142,8 @@ impl Cluster {
             ("GpuXidWarning", r#"instance="worn", gpu="2", xid="92""#),
             ("GpuNeedsAction", r#"instance="worn""#),
             ("GpuWorkloadLooksHung", r#"workload="89""#),
+            ("GpuWorkloadHung", r#"workload="89""#),
+            ("GpuRankHoldsUpPeers", r#"instance="good", gpu="1", workload="77""#),
             ("GpuHeldIdle", r#"workload="90""#),
             ("GpuSharedMemoryNearlyFull", r#"instance="worn", gpu="6""#),
             ("GpuNotMonitored", r#"instance="worn", gpu="7", reason="no_permission""#),

@@ -48,7 +48,7 @@ fn health_is_quiet_each_fault_fires_its_alert_and_every_panel_has_data() {
     let load = testkit::KnownLoad::cpu(1, 1);
     cluster.add(Node::with_counters(load.process.pid()));
     prometheus.scrape(&cluster.targets());
-    let counted = prometheus.until("gpu_workload_papi_events_total");
+    let counted = prometheus.until(r#"gpu_workload_papi_events_total{instance="counters"}"#);
     every_query_has_data(&prometheus, ["counters", ".*", counted[0].label("workload")]);
     every_variable_offers_values(&prometheus);
     let groups = prometheus.rule_groups();
@@ -64,6 +64,8 @@ fn the_figures_are_those_of_the_standin(prometheus: &Prometheus) {
         (r#"workload:gpus_held:rate5m{workload="77", user="root"}"#, 2.0),
         (r#"workload:gpus_held:rate5m{workload="78"}"#, 3.0 / 7.0),
         (r#"workload:gpus_busy:rate5m{workload="78"}"#, 0.8 * 3.0 / 7.0),
+        (r#"avg(workload_gpu:executing:rate5m{workload="77"})"#, 0.9),
+        (r#"avg(workload_gpu:nccl:rate5m{workload="77"})"#, 0.2),
     ] {
         prometheus.until(&format!("abs({figure} / {expected} - 1) < 0.05"));
     }

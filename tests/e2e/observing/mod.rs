@@ -1,5 +1,6 @@
 //! The rules and dashboards: their files, and how they behave in a real Prometheus.
 
+mod agents;
 mod cluster;
 mod generate;
 mod live;
@@ -71,7 +72,11 @@ fn each_recording_rule_has_a_case_with_a_value_and_one_without() {
 fn every_metric_that_is_named_exists() {
     let groups = warpgauge::metrics::reference::groups().into_iter();
     let mut known = of_each_rule("recording", "record");
-    known.extend(groups.flat_map(|(.., metrics)| metrics).map(|metric| metric.name.to_owned()));
+    for metric in groups.flat_map(|(.., metrics)| metrics) {
+        let is_histogram = matches!(metric.kind, warpgauge::metrics::Kind::Histogram);
+        let endings: &[&str] = if is_histogram { &["_bucket", "_sum", "_count"] } else { &[""] };
+        known.extend(endings.iter().map(|ending| format!("{}{ending}", metric.name)));
+    }
     known.insert("gpu_instance".to_owned());
     let name = Regex::new(r"\b(\w+:[\w:]+|(gpu|warpgauge)_\w+)").unwrap();
     let strings = Regex::new(r#""[^"]*""#).unwrap();

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::prometheus::{Prometheus, chart_path};
 
-pub const DASHBOARDS: [&str; 3] = ["fleet", "node", "workload"];
+pub const DASHBOARDS: [&str; 4] = ["fleet", "node", "workload", "kernels"];
 
 /// About as many points as a wide panel asks for.
 const POINTS: u64 = 1000;

@@ -108,6 +108,21 @@ groups:
         annotations:
           summary: "{{ $labels.workload }} keeps {{ $value }} GPU(s) busy with no sign of progress"
 
+      # These two need an agent that traces.
+      - alert: GpuRankHoldsUpPeers
+        expr: workload_gpu:nccl:below_median{kind=~"pod|slurm_job|container"} > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The other ranks of {{ $labels.workload }} wait {{ $value | humanizePercentage }} of the time for GPU {{ $labels.gpu }} on {{ $labels.instance }}"
+
+      - alert: GpuWorkloadHung
+        expr: count by (kind, workload, namespace, user) (workload_gpu:kernel_stuck:info)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.workload }} keeps {{ $value }} GPU(s) busy, and none of its kernels ends"
+
       # Without an allocation it must hold a GiB, which leaves out display servers and agents.
       - alert: GpuHeldIdle
         expr: |

@@ -12,7 +12,7 @@ groups:
           max by (instance, uuid, gpu_instance) (gpu_mig_slices)
             / on (instance, uuid) group_left ()
           (
-            2 * group by (instance, uuid) (gpu_info{model=~".*RTX PRO 5000.*"})
+            2 * group by (instance, uuid) (gpu_info{model=~".*RTX PRO (4500|5000).*"})
             or 4 * group by (instance, uuid) (gpu_info{model=~".*(A30|RTX PRO 6000).*"})
             or 7 * group by (instance, uuid) (gpu_info)
           )
@@ -141,6 +141,43 @@ groups:
             and on (instance, uuid) stddev_over_time(gpu_power_watts[5m]) / gpu_power_limit_watts < 0.01
             unless on (instance, uuid) gpu:tensor_active:ratio_rate5m > 0.01
             unless on (instance, uuid) rate(gpu_nvlink_transmit_bytes_total[5m]) > 1e8
+
+      # An agent's counters hold only what it saw. A rate divided by this stands for all the time.
+      - record: agent:traced:ratio_rate5m
+        expr: |
+          (rate(gpu_agent_traced_seconds_total[5m]) > 0) / (rate(gpu_agent_seconds_total[5m]) > 0)
+            and gpu_agent_seconds_total
+      - record: workload_gpu:launches:rate5m
+        expr: |
+          sum by (instance, gpu, uuid, gpu_instance, kind, workload, namespace, user) (
+            rate(gpu_launch_duration_seconds_count[5m]) / agent:traced:ratio_rate5m
+          )
+      - record: workload_gpu:executing:rate5m
+        expr: |
+          sum by (instance, gpu, uuid, gpu_instance, kind, workload, namespace, user) (
+            rate(gpu_agent_executing_seconds_total[5m]) / agent:traced:ratio_rate5m
+          )
+      - record: workload_gpu:nccl:rate5m
+        expr: |
+          sum by (instance, gpu, uuid, gpu_instance, kind, workload, namespace, user) (
+            rate(gpu_kernel_nccl_seconds_total[5m]) / agent:traced:ratio_rate5m
+          )
+
+      # Ranks wait for the slowest inside collectives, so that one spends the least time in them.
+      - record: workload_gpu:nccl:below_median
+        expr: |
+          quantile by (kind, workload) (0.5, workload_gpu:nccl:rate5m > 0)
+            - on (kind, workload) group_right ()
+          (workload_gpu:nccl:rate5m > 0)
+
+      # A kernel is counted when it ends. A workload that merely rests is not busy.
+      - record: workload_gpu:kernel_stuck:info
+        expr: |
+          group by (instance, gpu, uuid, gpu_instance, kind, workload, namespace, user) (
+            workload_gpu:launches:rate5m == 0
+              and workload_gpu:busy:rate5m / on (instance, uuid, gpu_instance) group_left gpu_place:size:ratio > 0.9
+              and on (instance, uuid, gpu_instance, kind, workload) gpu_launch_duration_seconds_count > 0
+          )
 
       - record: instance:gpus:count
         expr: count by (instance) (gpu_up)
