@@ -26,6 +26,7 @@ fn bad_values_are_refused_by_name() {
         ("monitor.kind=Probe", "monitor/kind"),
         ("monitor.interval=often", "monitor/interval"),
         ("resources.limit.memory=1Gi", "limit"),
+        ("agents.libraryDir=/", "libraryDir"),
         ("kubelet.podResourcesDir=kubelet", "podResourcesDir"),
     ] {
         let mut command = bash(&format!("{TEMPLATE} --set image.repository=warpgauge,{values}"));

@@ -45,6 +45,12 @@ impl Node {
         format!("{DRIVER}/pmu.so")
     }
 
+    /// Gives a program that loads the agent as CUDA would, and then waits.
+    pub fn agent_host(&self) -> String {
+        sh(&format!("cc -o {DRIVER}/agent-host tests/rigs/agent_host.c"));
+        format!("{DRIVER}/agent-host")
+    }
+
     /// Has the driver list a process that holds 1 GiB and is busy half the time.
     pub fn run_on(&mut self, gpu: usize, pid: &str) {
         let pid = pid.parse().unwrap();

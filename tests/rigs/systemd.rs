@@ -188,6 +188,42 @@ fn the_sandbox_leaves_gpus_processes_and_jobs_in_sight() {
 }
 
 #[test]
+fn other_users_agents_connect_and_outlive_a_restart_and_an_upgrade() {
+    let machine = Machine::with_package();
+    let library = machine.sh("dpkg --listfiles warpgauge | grep '[.]so$'");
+    machine.sh(&format!("cmp {library} $(warpgauge install-agent /tmp/written)"));
+    assert_eq!(machine.sh(&format!("stat -c %U {library} $(dirname {library})")), "root\nroot");
+
+    let from_slurm = machine.sh("/usr/share/warpgauge/slurm/task-prolog");
+    let host = machine.node.agent_host();
+    let start = |unit: &str, options: &str| {
+        machine.sh(&format!(
+            "{from_slurm}; systemd-run --service-type=exec --unit {unit} --uid nobody {options} \
+             --setenv CUDA_INJECTION64_PATH {host}"
+        ))
+    };
+    start("plain", "");
+    // It has only the socket's folder, as a container would.
+    start(
+        "boxed",
+        "-p TemporaryFileSystem=/run -p BindReadOnlyPaths='/run/warpgauge/agents /run/standin'",
+    );
+    let connected = ["plain", "boxed"]
+        .map(|unit| format!(r#"gpu_agent_processes{{unit="{unit}.service",mode="dormant"}} 1"#));
+    for step in [
+        "true",
+        "systemctl stop warpgauge; systemctl start warpgauge",
+        "dpkg --install /root/warpgauge.deb",
+    ] {
+        machine.sh(step);
+        scrape_until(LOCAL, &connected.each_ref().map(String::as_str));
+    }
+    let as_nobody = "setpriv --reuid nobody --regid nogroup --clear-groups";
+    machine.run(&format!("{as_nobody} rm /run/warpgauge/agents/agent.sock")).unwrap_err();
+    machine.run(&format!("{as_nobody} warpgauge pause")).unwrap_err();
+}
+
+#[test]
 fn it_serves_tls_with_keys_that_only_its_group_may_read() {
     let machine = Machine::with_package();
     sh("tests/rigs/web-config /run/root/etc/warpgauge");

@@ -51,6 +51,15 @@ cupti:
 papi:
   enabled: false
 
+# Put the agent and its socket on each node, for jobs to mount read-only. See "The agent in jobs" in
+# docs/install.md.
+agents:
+  enabled: false
+  # Must allow execution, which /run often does not. Whoever can write here runs code in every job.
+  # On GKE, use /home/kubernetes/bin/warpgauge.
+  libraryDir: /opt/warpgauge
+  socketDir: /run/warpgauge/agents
+
 # A Secret with the key web.yml, for TLS and passwords. Its keys appear in /etc/warpgauge.
 webConfigSecret: ""
 

@@ -27,6 +27,7 @@ fn the_chart_runs_on_a_real_cluster() {
     prometheus_charges_nothing_to_the_exporter(&address);
     ships_the_rules_and_dashboards();
     outlives_the_kubelet(&address, idle_gpu);
+    a_pods_agent_outlives_the_exporters_pod(&node);
     stays_ready_when_the_driver_hangs(&mut node);
     options_grant_what_they_say();
     the_counters_image_counts_another_pod(&node);
@@ -189,6 +190,38 @@ fn outlives_the_kubelet(address: &str, idle_gpu: usize) {
     scrape_until(address, &[&state("kubelet", "ok"), &format!("{held} 1")]);
     sh("kubectl delete --namespace research --timeout 180s pod/idle");
     scrape_until(address, &[&format!("{held} absent"), named]);
+}
+
+fn a_pods_agent_outlives_the_exporters_pod(node: &Node) {
+    // The node's own /opt is not the rig's to write to.
+    sh("mount -t tmpfs -o mode=755 tmpfs /opt");
+    let address = install("--set agents.enabled=true");
+    let host = node.agent_host();
+    let rig = json!({"metadata": {"namespace": "research"}, "spec": {
+        "terminationGracePeriodSeconds": 1,
+        "securityContext": {"runAsUser": 1000},
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [{
+            "name": "main", "image": "localhost/pause:latest", "imagePullPolicy": "Never",
+            "command": ["/host"], "resources": null,
+            "volumeMounts": [{"name": "host", "mountPath": "/host"}],
+        }],
+        "volumes": [{"name": "host", "hostPath": {"path": host}}],
+    }});
+    sh(&format!(
+        "kubectl patch --local --filename deploy/kubernetes/job-with-agent.yaml --patch '{rig}' -o json |
+         kubectl apply --filename -
+         kubectl wait --namespace research --for condition=Ready --timeout 180s pod/job-with-agent"
+    ));
+    let connected = r#"gpu_agent_processes{pod="job-with-agent",mode="sampled"} 1"#;
+    scrape_until(&address, &[connected]);
+    sh("kubectl rollout restart daemonset/warpgauge");
+    scrape_until(&ready_address(), &[connected]);
+
+    let exec = "kubectl exec --namespace research job-with-agent -- bash -c";
+    assert_eq!(sh(&format!("{exec} 'echo /run/warpgauge/*'")), "/run/warpgauge/agents");
+    assert_eq!(sh(&format!("{exec} 'grep -c \"warpgauge[a-z/]* ro,\" /proc/self/mountinfo'")), "2");
+    sh("kubectl delete --namespace research --wait=false pod/job-with-agent");
 }
 
 fn stays_ready_when_the_driver_hangs(node: &mut Node) {

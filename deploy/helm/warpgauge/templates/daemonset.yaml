@@ -52,6 +52,28 @@ spec:
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- if .Values.agents.enabled }}
+      # Jobs run this file, so the container that faces the network never mounts it.
+      initContainers:
+        - name: install-agent
+          image: {{ include "warpgauge.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [install-agent, /agent]
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            seccompProfile: {type: RuntimeDefault}
+            capabilities: {drop: [ALL]}
+            {{- with .Values.securityContext.seLinuxOptions }}
+            seLinuxOptions: {{ toJson . }}
+            {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: agent-library, mountPath: /agent}
+      {{- end }}
       containers:
         - name: warpgauge
           image: {{ include "warpgauge.image" . | quote }}
@@ -98,6 +120,9 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: runtime, mountPath: /run/warpgauge}
+            {{- if .Values.agents.enabled }}
+            - {name: agent-socket, mountPath: /run/warpgauge/agents}
+            {{- end }}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: log-links, mountPath: /var/log/containers, readOnly: true}
             {{- if .Values.driverLibraryDir }}
@@ -112,6 +137,13 @@ spec:
       volumes:
         - name: runtime
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        {{- if .Values.agents.enabled }}
+        # On the node, so that the jobs' mounts outlive this pod.
+        - name: agent-socket
+          hostPath: {path: {{ quote .Values.agents.socketDir }}, type: DirectoryOrCreate}
+        - name: agent-library
+          hostPath: {path: {{ quote .Values.agents.libraryDir }}, type: DirectoryOrCreate}
+        {{- end }}
         # The folder, since the kubelet makes a new socket when it restarts.
         - name: pod-resources
           hostPath: {path: {{ quote .Values.kubelet.podResourcesDir }}, type: Directory}
