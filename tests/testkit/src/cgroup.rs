@@ -48,6 +48,11 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
+        // A process that dies with its parent may not have gone yet.
+        let is_in_use = || fs::read(self.leaf.join("cgroup.procs")).is_ok_and(|it| !it.is_empty());
+        for _ in (0..200).take_while(|_| is_in_use()) {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
         for directory in
             self.leaf.ancestors().take_while(|directory| directory.starts_with(self.top.path()))
         {
