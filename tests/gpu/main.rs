@@ -2,11 +2,13 @@
 //!
 //! `scripts/test-gpu` runs them, or packs them for a machine that has no cargo.
 
+mod agent;
 mod counters;
 #[allow(unsafe_code)]
 mod cuda;
 mod load;
 mod pause;
+mod programs;
 mod readings;
 mod run;
 mod workloads;
@@ -33,9 +35,14 @@ const TESTS: &[(&str, fn())] = &[
     ("run_leaves_an_earlier_tracer_alone", run::earlier_tracer),
     ("run_reports_a_killed_program", run::killed),
     ("run_lasts_through_600000_launches", run::many_launches),
-    ("run_holds_its_memory_over_millions_of_records", run::soak),
     ("run_changes_no_pytorch_result_and_follows_children", run::pytorch),
     ("run_hands_over_to_the_pytorch_profiler", run::pytorch_profiler),
+    ("agent_lasts_through_1000_windows_over_graphs", agent::windows),
+    ("agent_lasts_through_30_million_graph_records", agent::many_records),
+    ("agent_samples_the_shares_that_it_traces", agent::shares),
+    ("agent_leaves_the_pytorch_profiler_its_trace", agent::pytorch_profiler),
+    ("agent_wakes_for_a_profile_with_stall_reasons", agent::profile_stalls),
+    ("agent_wakes_in_programs_that_capture_graphs_and_train", agent::profile_others),
     ("cupti_agrees_with_gpm", counters::agree_with_gpm),
     ("cupti_follows_chosen_metrics", counters::follow_chosen_metrics),
     ("cupti_makes_way_for_nsight", counters::make_way_for_nsight),

@@ -1,49 +1,15 @@
 //! `warpgauge run` on real CUDA programs. These need nvcc, and some need PyTorch or ncu.
 
-use std::path::PathBuf;
+use std::fs;
 use std::process::Command;
-use std::sync::LazyLock;
-use std::{fs, thread};
 
 use testkit::{Profiled, Ran, assert_near};
 
 use crate::binary;
+use crate::programs::{FOLDER, assert_known_stalls, command, together};
 
-const KERNELS: &str = include_str!("../programs/kernels.cu");
 /// Names a libpapi that was built with the `cuda` component.
 const PAPI_WITH_CUDA: &str = "WARPGAUGE_TEST_PAPI_CUDA";
-
-/// The working folder of every command here. The sources are built in, for packed tests.
-static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = binary().with_file_name("gpu-programs");
-    fs::create_dir_all(&folder).unwrap();
-    for (name, source) in [
-        ("kernels.cu", KERNELS),
-        ("bare_tracer.c", include_str!("../programs/bare_tracer.c")),
-        ("torch_cases.py", include_str!("../programs/torch_cases.py")),
-    ] {
-        fs::write(folder.join(name), source).unwrap();
-    }
-    let builds = [
-        "-arch=native -lineinfo -o kernels kernels.cu",
-        "-DBEFORE_MAIN -shared -Xcompiler=-fPIC -o early.so bare_tracer.c -lcupti",
-    ];
-    let nvcc =
-        |line: &str| Ran::of(Command::new("nvcc").args(line.split(' ')).current_dir(&folder));
-    together(builds, |line| nvcc(line).ok());
-    folder
-});
-
-fn together<T: Send, const N: usize>(lines: [&str; N], run: impl Fn(&str) -> T + Sync) -> [T; N] {
-    thread::scope(|scope| lines.map(|line| scope.spawn(|| run(line))).map(|it| it.join().unwrap()))
-}
-
-fn command(line: &str) -> Command {
-    let mut words = line.split(' ');
-    let mut command = Command::new(words.next().unwrap());
-    command.args(words).current_dir(&*FOLDER);
-    command
-}
 
 fn run(line: &str) -> Command {
     let mut command = Command::new(binary());
@@ -78,20 +44,7 @@ pub fn stalls() {
     for line in ["-d 0 -s 2 ./kernels stalls 100", "-s 0 ./kernels stalls-then-reset 100"] {
         let profiled = profile(line);
         assert_eq!((profiled.launches(""), profiled.notes()), (200, vec!["sampled"]));
-        // A warp that waits for the arithmetic pipe is throttled, or loses to another that waits.
-        for (kernel, reasons, comment) in [
-            ("chase", &["long_scoreboard"][..], "waits for memory"),
-            ("grind", &["math_pipe_throttle", "not_selected"], "waits for arithmetic"),
-        ] {
-            let stalls = profiled.row("stalls", "kernel", kernel);
-            let hottest = profiled.row("instructions", "kernel", kernel);
-            let leading = &stalls["reasons"][0];
-            println!("{kernel}: {leading} of {} at line {}", stalls["samples"], hottest["line"]);
-            assert!(reasons.contains(&leading["reason"].as_str().unwrap()));
-            assert!(hottest["file"].as_str().unwrap().ends_with("kernels.cu"));
-            let line = KERNELS.lines().position(|line| line.contains(comment)).unwrap() + 1;
-            assert_eq!(hottest["line"], line);
-        }
+        assert_known_stalls(&profiled);
     }
 }
 
@@ -140,26 +93,14 @@ pub fn killed() {
     assert_eq!(profiled.notes(), ["cut_short"]);
 }
 
-/// Runs a timed case of `kernels` that launches 200,000 ticks a turn, and gives its peak MiB.
-fn ticks(case: &str, turns: usize) -> f64 {
-    let input = FOLDER.join("turns");
-    fs::write(&input, "\n".repeat(turns)).unwrap();
-    let mut command = run(&format!("timeout -s KILL 60 ./kernels {case}"));
-    let profiled = Profiled::of(command.stdin(fs::File::open(input).unwrap())).ok();
-    assert_eq!(profiled.launches("tick"), turns as u64 * 200_000, "{}", profiled.ran.stderr);
-    assert_eq!(profiled.json["losses"], serde_json::json!({}));
-    profiled.json["program"]["resident_change_bytes"].as_f64().unwrap() / 1048576.0
-}
-
 /// CUPTI's own stamps for the launch delay hang a program at about its 150,000th launch.
 pub fn many_launches() {
-    ticks("launches 200000", 3);
-}
-
-pub fn soak() {
-    let [short, long] = [8, 24].map(|turns| ticks("graph 1000", turns));
-    println!("peak of {short:.0} MiB with 1.6 million records, {long:.0} MiB with 4.8 million");
-    assert_near("peak MiB", long, short, 64.0);
+    let input = FOLDER.join("turns");
+    fs::write(&input, "\n\n\n").unwrap();
+    let mut command = run("timeout -s KILL 60 ./kernels launches 200000");
+    let profiled = Profiled::of(command.stdin(fs::File::open(input).unwrap())).ok();
+    assert_eq!(profiled.launches("tick"), 600_000, "{}", profiled.ran.stderr);
+    assert_eq!(profiled.json["losses"], serde_json::json!({}));
 }
 
 pub fn pytorch() {

@@ -175,8 +175,11 @@ int main(int argc, char **argv) {
         time_each(count, [&] { tick<1><<<1, 1>>>(counter); });
     } else if (which == "graph") {
         cudaStream_t stream = new_stream();
-        cudaGraphExec_t graph = graph_of_ticks(200, zeroed<int>(1), stream);
+        int *counter = zeroed<int>(1);
+        cudaGraphExec_t graph = graph_of_ticks(200, counter, stream);
         time_each(count, [&] { CHECK(cudaGraphLaunch(graph, stream)); });
+        CHECK(cudaMemcpy(&count, counter, sizeof count, cudaMemcpyDeviceToHost));
+        printf("%d\n", count);
     } else {
         return 2;
     }

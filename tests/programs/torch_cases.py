@@ -1,4 +1,4 @@
-"""PyTorch workloads for `warpgauge run`. Usage: torch_cases.py CASE"""
+"""PyTorch workloads for the agent. Usage: torch_cases.py CASE"""
 
 import hashlib
 import multiprocessing
@@ -70,6 +70,14 @@ def profiler():
     torch.cuda.synchronize()
     profiled(300)
     profiled(200)
+
+
+def profiler_late():
+    """For an agent that takes CUPTI at a moment of its own."""
+    x, end = torch.ones(1024, device="cuda"), time.time() + 2
+    while time.time() < end:
+        x.sin_()
+    profiler()
 
 
 def profiler_first():

@@ -15,7 +15,7 @@ use warpgauge_wire::Loss;
 
 use crate::record::Record;
 
-const MAX_GRAPHS: usize = 1 << 14;
+const MAX_SPOILED: usize = 1 << 14;
 /// Records are outstanding over several windows only behind a kernel that lasts as long.
 const MAX_TAILS: usize = 16;
 
@@ -31,7 +31,7 @@ pub struct Tail {
 #[derive(Default)]
 struct State {
     is_tracing: bool,
-    /// Each graph's last launch, if that was within a window.
+    /// Each live graph's last launch, if that was within a window.
     exposed: HashMap<usize, u32>,
     spoiled: HashSet<u32>,
     /// Of the present tail and earlier ones.
@@ -103,7 +103,7 @@ impl Tail {
     pub fn note_graph(&self, graph: usize, launch: u32) -> bool {
         let mut state = self.state.lock();
         let before = state.exposed.remove(&graph);
-        if !state.is_tracing && state.spoiled.len() < MAX_GRAPHS {
+        if !state.is_tracing && state.spoiled.len() < MAX_SPOILED {
             state.spoiled.extend(before);
         }
         if state.is_in_a_tail(launch) {
@@ -111,13 +111,17 @@ impl Tail {
         }
         // A launch that tracing was switched on or off within may have records too.
         if state.is_tracing || before.is_some() {
-            if state.exposed.len() >= MAX_GRAPHS {
-                // Most are long destroyed, and their records read.
-                state.exposed.retain(|_, old| launch.wrapping_sub(*old) < MAX_GRAPHS as u32 / 2);
-            }
             state.exposed.insert(graph, launch);
         }
         false
+    }
+
+    /// Says whether the tail was waiting only for this graph, which has been destroyed.
+    pub fn forget_graph(&self, graph: usize) -> bool {
+        let exposed = &mut self.state.lock().exposed;
+        exposed.remove(&graph).is_some()
+            && exposed.is_empty()
+            && self.is_in_tail.load(Ordering::Acquire)
     }
 
     /// Takes out what was launched in a tail, and marks what is spoiled.

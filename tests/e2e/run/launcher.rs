@@ -40,7 +40,7 @@ fn the_environment_only_gains_the_agents_variables() {
     let changed: Vec<_> = given.symmetric_difference(&seen.collect()).cloned().collect();
     let ours = ["LAUNCHER", "MODE", "SAMPLING_RATE", "SOCKET"]
         .map(|name| format!("WARPGAUGE_AGENT_{name}"));
-    assert_eq!(changed, ["CUDA_INJECTION64_PATH", &ours[0], &ours[1], &ours[2]]);
+    assert_eq!(changed, ["CUDA_INJECTION64_PATH", &ours[0], &ours[1], &ours[2], &ours[3]]);
 }
 
 #[test]

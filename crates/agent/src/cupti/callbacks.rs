@@ -29,6 +29,7 @@ const GRAPH_NODE_CREATED: u32 = 13;
 /// streams.
 const LAUNCHES: [u32; 6] = [307, 442, 477, 478, 652, 653];
 const GRAPH_LAUNCHES: [u32; 2] = [514, 515];
+const GRAPH_DESTROY: u32 = 516;
 /// The forms of `cuStreamBeginCapture`.
 const CAPTURES: [u32; 4] = [495, 496, 539, 540];
 /// `cuStreamBeginCaptureToGraph`, which came with 12.3.
@@ -81,7 +82,7 @@ impl Topic {
     fn callbacks(self) -> impl Iterator<Item = (u32, u32)> {
         let (resource, driver): (&[u32], &[&[u32]]) = match self {
             Self::LaunchTimes => (&[], &[&LAUNCHES]),
-            Self::GraphLaunches => (&[], &[&GRAPH_LAUNCHES]),
+            Self::GraphLaunches => (&[], &[&GRAPH_LAUNCHES, &[GRAPH_DESTROY]]),
             Self::Tail => (&[], &[&LAUNCHES, &GRAPH_LAUNCHES]),
             Self::Sampling => {
                 (&[CONTEXT_CREATED, CONTEXT_ENDING, MODULE_LOADED, MODULE_UNLOADING], &[])
@@ -240,6 +241,9 @@ unsafe fn exit(cupti: &Cupti, id: u32, call: &abi::CallData) {
     } else if GRAPH_LAUNCHES.contains(&id) {
         // SAFETY: the first argument is the graph's handle.
         is_news = TAIL.note_graph(unsafe { *call.arguments.cast() }, call.correlation);
+    } else if id == GRAPH_DESTROY {
+        // SAFETY: the only argument is the graph's handle.
+        is_news = TAIL.forget_graph(unsafe { *call.arguments.cast() });
     } else if CAPTURE_ENDS.contains(&id) {
         LULL.note_capture_end();
     // SAFETY: the call has returned a `CUresult`.
