@@ -57,10 +57,6 @@ int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
     return callbacks[domain][id] = on, 0;
 }
 
-int cuptiEnableDomain(uint32_t on, void *handle, uint32_t domain) {
-    return memset(callbacks[domain], on, sizeof *callbacks), 0;
-}
-
 static void deliver(void) {
     if (buffer) take(NULL, 0, buffer, size, filled);
     buffer = NULL, size = filled = 0;

@@ -164,9 +164,9 @@ impl Lull {
         drop(state);
         let contexts = report_every_call(true).then(|| self.quieten()).flatten();
         contexts.as_deref().map(work);
-        report_every_call(false);
         self.state.lock().gate = Gate::Open;
         self.opened.notify_all();
+        report_every_call(false);
         contexts.is_some()
     }
 

@@ -89,6 +89,7 @@ impl Profile {
                 self.stage = Stage::Ending { until: now + TIME_TO_END };
             }
             Stage::Ending { until } => {
+                session.tracer.flush(session);
                 let is_drained = is_traced_anyway || session.tracer.phase() == Phase::Off;
                 let has_stopped = self.sampling.as_ref().is_none_or(|it| it.thread.is_finished());
                 if (is_drained && has_stopped) || now >= until {
@@ -151,7 +152,8 @@ fn sample(
             break;
         }
         if LULL.is_worth_trying() {
-            if LULL.during(gate, |contexts| contexts.iter().copied().for_each(start)) {
+            if LULL.during(gate, |all| session.tracer.alone(|| all.iter().copied().for_each(start)))
+            {
                 break;
             }
             pause = REST;
@@ -159,8 +161,9 @@ fn sample(
     }
     drop(begun);
     end.recv().ok();
-    while sampler.is_sampling() && !LULL.during(gate, |_| sampler.stop(session)) {
+    let stop = |_: &[_]| session.tracer.alone(|| sampler.stop(session));
+    while sampler.is_sampling() && !LULL.during(gate, stop) {
         std::thread::sleep(REST);
     }
-    sampler.finish(session, cupti);
+    session.tracer.alone(|| sampler.finish(session, cupti));
 }

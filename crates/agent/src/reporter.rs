@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use warpgauge_wire::daemon::Obstacle;
+use warpgauge_wire::daemon::{Obstacle, REPORT_PERIOD};
 use warpgauge_wire::{Mode, Notice, Protocol};
 
 use crate::driver;
@@ -21,8 +21,8 @@ use crate::windows::Schedule;
 
 /// CUPTI's own periodic flush delivers no partly filled buffer.
 const PERIOD: Duration = Duration::from_millis(500);
-/// A window's records are asked for this soon after it, and then half as often each time.
-const FIRST_DRAIN: Duration = Duration::from_millis(5);
+/// What is allowed for a flush.
+const LONGEST_FLUSH: Duration = Duration::from_millis(250);
 
 pub struct Reporter {
     session: &'static Session,
@@ -33,7 +33,9 @@ pub struct Reporter {
     launcher: Option<Report>,
     profile: Option<Profile>,
     knows_cuda: bool,
-    drain_pause: Duration,
+    /// When the next window opens, or the present one closes.
+    window_edge: Option<Instant>,
+    flushed: Instant,
     next_round: Instant,
     next_quota: Instant,
     accounted_until: Instant,
@@ -52,7 +54,8 @@ impl Reporter {
             launcher: None,
             profile: None,
             knows_cuda: false,
-            drain_pause: FIRST_DRAIN,
+            window_edge: None,
+            flushed: now,
             next_round: now,
             // Midway, because a flush tends to get through just when the program has synchronised,
             // and the launches after that are no fair sample.
@@ -110,9 +113,11 @@ impl Reporter {
     fn round(&mut self) {
         let session = self.session;
         let order = self.uplink.listen();
-        let phase = session.tracer.phase();
-        if phase != Phase::Off {
+        // Not within or just before a window, whose edge would then fall in step with the program.
+        let is_clear = self.window_edge.is_none_or(|edge| edge > Instant::now() + LONGEST_FLUSH);
+        if is_clear || self.flushed.elapsed() > REPORT_PERIOD {
             session.tracer.flush(session);
+            self.flushed = Instant::now();
         }
         // While a receiver is behind, the totals go on growing in the ledger.
         if self.reports().all(|report| report.is_clear()) || order.is_some() {
@@ -154,10 +159,10 @@ impl Reporter {
             self.mode == Mode::Sampled && self.uplink.is_heard() && self.profile.is_none();
         let window = is_sampling && tracer.refusal().is_none();
         let window = window.then(|| self.schedule.at(Instant::now(), is_open));
+        self.window_edge = window.map(|(_, edge)| edge);
         let is_profiling = self.profile.as_ref().is_some_and(Profile::is_running);
         if is_always_tracing || is_profiling || window.is_some_and(|(is_open, _)| is_open) {
             tracer.open(session);
-            self.drain_pause = FIRST_DRAIN;
         } else {
             tracer.close(session);
         }
@@ -173,10 +178,7 @@ impl Reporter {
                 Some(self.next_quota)
             }
             Phase::Tail { until } => Some(until),
-            Phase::Draining => {
-                let longer = PERIOD.min(2 * self.drain_pause);
-                Some(now + mem::replace(&mut self.drain_pause, longer))
-            }
+            Phase::Draining => None,
             Phase::Off => {
                 if self.mode == Mode::Dormant
                     && self.profile.is_none()
@@ -187,11 +189,10 @@ impl Reporter {
                 None
             }
         };
-        [profile_due, window.map(|(_, until)| until), tracer_due].into_iter().flatten()
+        [profile_due, self.window_edge, tracer_due].into_iter().flatten()
     }
 
     fn end_profile(&mut self) {
-        self.session.tracer.flush(self.session);
         self.distribute();
         self.profile.take().iter_mut().for_each(|profile| profile.report.finish());
     }

@@ -47,7 +47,7 @@ impl Sampler {
                 if self.has_unloaded.swap(false, Ordering::Relaxed) {
                     self.drain(session);
                 }
-                self.sources.add_module(cupti, id, cubin);
+                self.sources.add_module(id, cubin);
             }
             _ => {}
         }

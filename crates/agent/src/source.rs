@@ -23,6 +23,7 @@ pub struct Sources(Mutex<State>);
 struct State {
     /// By checksum. Copies, because a module may be unloaded before its samples are read.
     modules: HashMap<u64, Arc<[u8]>>,
+    new_modules: Vec<Arc<[u8]>>,
     module_bytes: usize,
     /// By CUPTI's number. A module in use is announced at each launch.
     seen: HashSet<u32>,
@@ -32,17 +33,25 @@ struct State {
 }
 
 impl Sources {
-    pub fn add_module(&self, cupti: &Cupti, id: u32, cubin: &[u8]) {
-        let is_new = self.0.lock().seen.insert(id);
-        if is_new
+    /// It calls nothing of CUPTI's, which announces a module in use with its own locks held.
+    pub fn add_module(&self, id: u32, cubin: &[u8]) {
+        let mut state = self.0.lock();
+        if state.seen.insert(id)
+            && state.module_bytes + cubin.len() <= MAX_MODULE_BYTES
             && memchr::memmem::find(cubin, LINE_TABLE).is_some()
-            && let Ok(checksum) = cupti.checksum(cubin)
         {
+            state.module_bytes += cubin.len();
+            state.new_modules.push(cubin.into());
+        }
+    }
+
+    fn take_checksums(&self, cupti: &Cupti) {
+        let new = std::mem::take(&mut self.0.lock().new_modules);
+        for cubin in new {
+            let checksum = cupti.checksum(&cubin).ok();
             let mut state = self.0.lock();
-            let fits = state.module_bytes + cubin.len() <= MAX_MODULE_BYTES;
-            if fits && state.modules.insert(checksum, cubin.into()).is_none() {
-                state.module_bytes += cubin.len();
-            }
+            let twin = checksum.and_then(|checksum| state.modules.insert(checksum, cubin));
+            state.module_bytes -= twin.map_or(0, |twin| twin.len());
         }
     }
 
@@ -50,7 +59,9 @@ impl Sources {
         let mut state = self.0.lock();
         let has_room =
             state.instructions.len() < MAX_INSTRUCTIONS || state.instructions.contains_key(&at);
-        if has_room && at.kernel != KernelId::OTHER && state.modules.contains_key(&at.module) {
+        let may_have_lines =
+            state.modules.contains_key(&at.module) || !state.new_modules.is_empty();
+        if has_room && at.kernel != KernelId::OTHER && may_have_lines {
             state.functions.entry(at.kernel).or_insert_with(|| function.into());
             if let Some(total) = state.instructions.entry(at).or_insert(Some(0)) {
                 *total += samples;
@@ -59,6 +70,7 @@ impl Sources {
     }
 
     pub fn look_up(&self, cupti: &Cupti, time: Duration) -> Vec<(Instruction, (String, u32))> {
+        self.take_checksums(cupti);
         let deadline = Instant::now() + time;
         let mut waiting: Vec<_> = (self.0.lock().instructions.iter())
             .filter_map(|(&at, &samples)| Some((Reverse(samples?), at)))

@@ -16,8 +16,8 @@ use warpgauge_wire::Loss;
 use crate::record::Record;
 
 const MAX_SPOILED: usize = 1 << 14;
-/// Records are outstanding over several windows only behind a kernel that lasts as long.
-const MAX_TAILS: usize = 16;
+/// Records may be outstanding over many short windows.
+const MAX_TAILS: usize = 1024;
 
 pub static TAIL: LazyLock<Tail> = LazyLock::new(Tail::default);
 
@@ -34,8 +34,10 @@ struct State {
     /// Each live graph's last launch, if that was within a window.
     exposed: HashMap<usize, u32>,
     spoiled: HashSet<u32>,
-    /// Of the present tail and earlier ones.
-    tails: VecDeque<Option<Launches>>,
+    /// Newest first.
+    tails: VecDeque<Launches>,
+    /// No launch has come since the tail began.
+    is_tail_empty: bool,
 }
 
 /// Consecutive numbers, which wrap.
@@ -52,7 +54,7 @@ impl Launches {
 }
 
 impl Tail {
-    /// Call this after tracing has been switched on.
+    /// Call this before tracing is switched on.
     pub fn open(&self) {
         self.is_in_tail.store(false, Ordering::Release);
         self.state.lock().is_tracing = true;
@@ -63,9 +65,7 @@ impl Tail {
     }
 
     pub fn begin(&self) {
-        let tails = &mut self.state.lock().tails;
-        tails.truncate(MAX_TAILS - 1);
-        tails.push_front(None);
+        self.state.lock().is_tail_empty = true;
         self.is_in_tail.store(true, Ordering::Release);
     }
 
@@ -86,10 +86,14 @@ impl Tail {
 
     /// A kernel or a graph is about to be launched.
     pub fn note_launch(&self, launch: u32) {
-        if self.is_in_tail.load(Ordering::Acquire)
-            && let Some(tail) = self.state.lock().tails.front_mut()
-        {
-            let tail = tail.get_or_insert(Launches { first: launch, last: launch });
+        if !self.is_in_tail.load(Ordering::Acquire) {
+            return;
+        }
+        let mut state = self.state.lock();
+        if std::mem::take(&mut state.is_tail_empty) {
+            state.tails.truncate(MAX_TAILS - 1);
+            state.tails.push_front(Launches { first: launch, last: launch });
+        } else if let Some(tail) = state.tails.front_mut() {
             // Threads do not come here in the order of their numbers.
             if launch.wrapping_sub(tail.last).cast_signed() > 0 {
                 tail.last = launch;
@@ -103,14 +107,15 @@ impl Tail {
     pub fn note_graph(&self, graph: usize, launch: u32) -> bool {
         let mut state = self.state.lock();
         let before = state.exposed.remove(&graph);
-        if !state.is_tracing && state.spoiled.len() < MAX_SPOILED {
-            state.spoiled.extend(before);
-        }
-        if state.is_in_a_tail(launch) {
+        if let Some(before) = before.filter(|_| !state.is_tracing) {
+            if state.spoiled.len() >= MAX_SPOILED {
+                state.spoiled.clear();
+            }
+            // This one may have begun while tracing was still on.
+            state.spoiled.extend([before, launch]);
+        } else if state.is_in_a_tail(launch) {
             return before.is_some() && state.exposed.is_empty();
-        }
-        // A launch that tracing was switched on or off within may have records too.
-        if state.is_tracing || before.is_some() {
+        } else if state.is_tracing {
             state.exposed.insert(graph, launch);
         }
         false
@@ -144,7 +149,8 @@ impl Tail {
 
 impl State {
     fn is_in_a_tail(&self, launch: u32) -> bool {
-        self.tails.iter().flatten().any(|tail| tail.holds(launch))
+        let later = |tail: &Launches| tail.first.wrapping_sub(launch).cast_signed() > 0;
+        self.tails.get(self.tails.partition_point(later)).is_some_and(|tail| tail.holds(launch))
     }
 }
 

@@ -99,6 +99,11 @@ impl Tracer {
         self.hold.lock().watch(topic, on) == Some(Ok(()))
     }
 
+    /// Does `work` if CUPTI is still held, with no other thread of the agent's in it.
+    pub fn alone(&self, work: impl FnOnce()) {
+        self.hold.lock().subscription.as_ref().inspect(|_| work());
+    }
+
     /// Takes CUPTI if it is free, without tracing yet.
     pub fn claim(&'static self, session: &Session) -> Option<&'static Cupti> {
         let mut hold = self.hold.lock();
@@ -158,11 +163,9 @@ impl Tracer {
         hold.watch(Topic::LaunchTimes, true).map(|it| session.check(Feature::LaunchDelay, it));
         hold.watch(Topic::GraphLaunches, true);
         hold.watch(Topic::Tail, false);
+        TAIL.open();
         match cupti.start_tracing() {
-            Ok(()) => {
-                TAIL.open();
-                hold.enter(|since| Phase::Open { since });
-            }
+            Ok(()) => hold.enter(|since| Phase::Open { since }),
             Err(error) => {
                 self.let_go(&mut hold, session);
                 session.notice(hold.refusal.insert(tracing_failed(error)).clone());
@@ -170,7 +173,7 @@ impl Tracer {
         }
     }
 
-    /// Goes as far towards [`Phase::Off`] as is possible now.
+    /// Goes as far towards [`Phase::Draining`] as is possible now.
     pub fn close(&self, session: &Session) {
         let Some(cupti) = self.cupti() else { return };
         let mut hold = self.hold.lock();
@@ -190,17 +193,6 @@ impl Tracer {
             hold.watch(Topic::Tail, false);
             hold.watch(Topic::LaunchTimes, false);
             hold.phase = Phase::Draining;
-        } else if hold.phase == Phase::Draining {
-            cupti.flush_finished_records();
-            count_dropped(session, cupti);
-            let mut buffers = session.buffers.lock();
-            if buffers.all_are_back() {
-                buffers.free_spares();
-                drop(buffers);
-                hold.watch(Topic::GraphLaunches, false);
-                TAIL.clear();
-                hold.phase = Phase::Off;
-            }
         }
     }
 
@@ -212,14 +204,21 @@ impl Tracer {
         }
     }
 
-    /// Brings the ledger up to date.
+    /// Brings the ledger up to date. It may wait until the program's present call into the driver
+    /// has returned.
     pub fn flush(&self, session: &Session) {
-        if let Some((cupti, _held)) = self.cupti().zip(self.hold.lock().subscription.as_ref()) {
-            cupti.flush_finished_records();
-            count_dropped(session, cupti);
-            if let Some(sampler) = session.sampler() {
-                sampler.flush(session, cupti);
-            }
+        let mut hold = self.hold.lock();
+        let Some(cupti) = self.cupti().filter(|_| hold.phase != Phase::Off) else { return };
+        cupti.flush_finished_records();
+        count_dropped(session, cupti);
+        if let Some(sampler) = session.sampler() {
+            sampler.flush(session, cupti);
+        }
+        if hold.phase == Phase::Draining && session.buffers.lock().all_are_back() {
+            session.buffers.lock().free_spares();
+            hold.watch(Topic::GraphLaunches, false);
+            TAIL.clear();
+            hold.phase = Phase::Off;
         }
     }
 

@@ -36,7 +36,6 @@ functions! {
     fn cuptiSubscribe(*mut usize, Callback, &'static Cupti);
     fn cuptiUnsubscribe(usize);
     fn cuptiEnableCallback(u32, usize, u32, u32);
-    fn cuptiEnableDomain(u32, usize, u32);
     fn cuptiActivityRegisterCallbacks(BufferRequested, BufferCompleted);
     fn cuptiActivityEnable(u32);
     fn cuptiActivityDisable(u32);

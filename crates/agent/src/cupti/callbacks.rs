@@ -16,6 +16,8 @@ use crate::tail::TAIL;
 
 const DRIVER: u32 = 1;
 const RESOURCE: u32 = 3;
+/// Above the number of any call into the driver.
+const DRIVER_CALLS: u32 = 1024;
 const ON_ENTRY: u32 = 0;
 
 const CONTEXT_CREATED: u32 = 1;
@@ -79,6 +81,10 @@ pub enum Topic {
 }
 
 impl Topic {
+    fn includes(self, callback: (u32, u32)) -> bool {
+        self.callbacks().any(|own| own == callback)
+    }
+
     fn callbacks(self) -> impl Iterator<Item = (u32, u32)> {
         let (resource, driver): (&[u32], &[&[u32]]) = match self {
             Self::LaunchTimes => (&[], &[&LAUNCHES]),
@@ -105,7 +111,9 @@ impl Topic {
             ),
             Self::Gate => (&[], &[]),
         };
-        let driver = driver.iter().copied().flatten().map(|&id| (DRIVER, id));
+        // One by one, since switching the whole domain off would take other topics' calls along.
+        let every = (1..DRIVER_CALLS).take_while(move |_| self == Self::Gate);
+        let driver = driver.iter().copied().flatten().copied().chain(every).map(|id| (DRIVER, id));
         resource.iter().map(|&id| (RESOURCE, id)).chain(driver)
     }
 }
@@ -134,23 +142,17 @@ impl Subscription {
         self.topics.retain(|&other| other != topic);
         self.topics.extend(on.then_some(topic));
         IS_COUNTING.store(self.topics.contains(&Topic::Counting), Ordering::Relaxed);
-        let wanted = || self.topics.iter().flat_map(|topic| topic.callbacks());
-        if topic == Topic::Gate {
+        let is_wanted = |callback| self.topics.iter().any(|topic| topic.includes(callback));
+        let mut changed = topic.callbacks().filter(|&callback| on || !is_wanted(callback));
+        changed.try_for_each(|(domain, id)| {
             // SAFETY: the handle is live, and CUPTI checks the rest.
-            unsafe { call!(self.cupti, cuptiEnableDomain(on.into(), self.handle, DRIVER)) }?;
-            return wanted().try_for_each(|callback| self.switch(true, callback));
-        }
-        let is_gated = |domain| domain == DRIVER && self.topics.contains(&Topic::Gate);
-        let mut changed = topic.callbacks().filter(|callback| {
-            on || !(is_gated(callback.0) || wanted().any(|other| other == *callback))
-        });
-        changed.try_for_each(|callback| self.switch(on, callback))
-    }
-
-    fn switch(&self, on: bool, (domain, id): (u32, u32)) -> Result<(), CuptiError> {
-        // SAFETY: the handle is live, and CUPTI checks the rest.
-        unsafe { call!(self.cupti, cuptiEnableCallback(on.into(), self.handle, domain, id)) }
-            .or_else(|error| if NEWER_CAPTURES.contains(&id) { Ok(()) } else { Err(error) })
+            let switched = unsafe {
+                call!(self.cupti, cuptiEnableCallback(on.into(), self.handle, domain, id))
+            };
+            // No release of CUPTI has a call for every number.
+            let may_lack = topic == Topic::Gate || NEWER_CAPTURES.contains(&id);
+            switched.or_else(|error| if may_lack { Ok(()) } else { Err(error) })
+        })
     }
 }
 
