@@ -11,7 +11,7 @@ use testkit::{Daemon, Process, Profiled, Ran, Scrape, assert_near};
 use crate::programs::{assert_known_stalls, command, together};
 use crate::warpgauge;
 
-const SHORT_WINDOWS: &str = "WARPGAUGE_AGENT_WINDOW_MS=5 WARPGAUGE_AGENT_PERIOD_MS=10";
+const SHORT_WINDOWS: &str = "WARPGAUGE_AGENT_WINDOW_MS=5 WARPGAUGE_AGENT_PERIOD_MS=20";
 const TRAINING: &str = "python3 torch_cases.py training";
 
 struct Node {
@@ -110,7 +110,7 @@ pub fn windows() {
     sleep(Duration::from_secs(3));
     let early = job.process.resident_mib();
     // A window runs a little over its 5 ms.
-    node.daemon.until(&["gpu_agent_traced_seconds_total >6.5"]);
+    node.daemon.until(&["gpu_agent_traced_seconds_total >5.5"]);
     let late = job.process.resident_mib();
     let launched: f64 = job.finish().parse().unwrap();
     let scrape = node.last_scrape();

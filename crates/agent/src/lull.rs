@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// For calls that began before they were watched.
 const GRACE: Duration = Duration::from_millis(20);
 /// A capture that began before it could be seen is taken to be over after this long with no node.
-const OLD_CAPTURE: Duration = Duration::from_millis(500);
+const OLD_CAPTURE: Duration = Duration::from_millis(300);
 
 pub static LULL: Lull = Lull {
     is_watching: AtomicBool::new(false),

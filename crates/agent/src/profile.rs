@@ -1,8 +1,7 @@
 //! A profile that was ordered of a running program.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
-use std::thread::JoinHandle;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use warpgauge_wire::daemon::ProfileOrder;
@@ -13,28 +12,25 @@ use crate::host;
 use crate::lull::LULL;
 use crate::report::Report;
 use crate::sampler::Sampler;
-use crate::session::Session;
+use crate::session::{Session, wait_until};
 use crate::tracer::Phase;
 
-/// How long the clock waits for PC sampling to begin.
-const TIME_TO_BEGIN: Duration = Duration::from_secs(2);
-/// How long the report waits for work that was launched in its time, and for sampling to end.
-const TIME_TO_END: Duration = Duration::from_secs(3);
+/// How long the report waits for sampling to stop, and then for the work launched in its time.
+const PATIENCE: Duration = Duration::from_secs(3);
 /// After an attempt at a lull that held the program up in vain.
 const REST: Duration = Duration::from_secs(10);
 
 pub struct Profile {
     pub report: Report,
-    length: Duration,
     stage: Stage,
-    sampling: Option<LateSampling>,
+    until: Instant,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    Preparing { until: Instant },
-    Running { until: Instant },
-    Ending { until: Instant },
+    Running,
+    StoppingSampler,
+    Draining,
 }
 
 impl Profile {
@@ -43,127 +39,98 @@ impl Profile {
         order: ProfileOrder,
         mut report: Report,
     ) -> Option<Self> {
+        // CUPTI does not start tracing while it samples, so one that lingers is in the way too.
         let has_monitor = session.sampler().is_some() || session.counters.is_some();
-        if order.sampling.is_some() && has_monitor {
+        let is_tracing = matches!(session.tracer.phase(), Phase::Open { .. });
+        if has_monitor && (order.sampling.is_some() || !is_tracing) {
             report.refuse(Notice::Busy);
             return None;
         }
         session.tracer.try_again();
-        let cupti = session.has_cuda().then(|| session.tracer.claim(session)).flatten();
+        if session.has_cuda() {
+            session.tracer.open(session, None);
+        }
         if let Some(why) = session.tracer.refusal() {
             let is_taken = matches!(why, Notice::HandedOver { .. });
             report.refuse(if is_taken { Notice::CuptiTaken } else { why });
             return None;
         }
-        let sampling = cupti.zip(order.sampling);
-        Some(Self {
-            report,
-            length: order.length,
-            stage: Stage::Preparing { until: Instant::now() + TIME_TO_BEGIN },
-            sampling: sampling.and_then(|(cupti, rate)| LateSampling::begin(session, cupti, rate)),
-        })
+        if let Some((cupti, rate)) = session.tracer.cupti().zip(order.sampling) {
+            start_sampling(session, cupti, rate);
+        }
+        Some(Self { report, stage: Stage::Running, until: Instant::now() + order.length })
     }
 
-    pub fn is_running(&self) -> bool {
-        matches!(self.stage, Stage::Running { .. })
+    pub fn wants_tracing(&self) -> bool {
+        self.stage != Stage::Draining
     }
 
     /// Gives the time by which to call again, or `None` when the profile is over. `is_traced_anyway`
     /// says that tracing does not end with it.
     pub fn advance(&mut self, session: &Session, is_traced_anyway: bool) -> Option<Instant> {
         let now = Instant::now();
-        let soon = now + Duration::from_millis(20);
-        let is_cut_short = self.report.is_unwanted() || session.tracer.refusal().is_some();
-        match self.stage {
-            Stage::Preparing { until } => {
-                let is_ready = self.sampling.as_ref().is_none_or(LateSampling::has_begun);
-                if is_ready || is_cut_short || now >= until {
-                    self.report.restart_clock();
-                    self.stage = Stage::Running { until: now + self.length };
-                }
+        if self.stage == Stage::Running {
+            if now < self.until && !self.report.is_unwanted() && session.tracer.refusal().is_none()
+            {
+                return Some(self.until);
             }
-            Stage::Running { until } if now < until && !is_cut_short => return Some(until),
-            Stage::Running { .. } => {
-                self.report.stop_clock();
-                self.sampling.as_mut().map(|sampling| sampling.go_on.take());
-                self.stage = Stage::Ending { until: now + TIME_TO_END };
-            }
-            Stage::Ending { until } => {
-                session.tracer.flush(session);
-                let is_drained = is_traced_anyway || session.tracer.phase() == Phase::Off;
-                let has_stopped = self.sampling.as_ref().is_none_or(|it| it.thread.is_finished());
-                if (is_drained && has_stopped) || now >= until {
-                    return None;
-                }
-            }
+            (self.stage, self.until) = (Stage::StoppingSampler, now + PATIENCE);
         }
-        Some(soon)
+        if self.stage == Stage::Draining {
+            session.tracer.flush(session);
+            let is_drained = is_traced_anyway || session.tracer.phase() == Phase::Off;
+            (!is_drained && now < self.until).then_some(())?;
+        } else if session.dismiss_sampler(Duration::ZERO) || now >= self.until {
+            self.report.stop_clock();
+            (self.stage, self.until) = (Stage::Draining, now + PATIENCE);
+        }
+        Some(now + Duration::from_millis(20))
     }
 }
 
-/// PC sampling, begun and ended in lulls. It has a thread of its own, which waits for the GPU.
-struct LateSampling {
-    thread: JoinHandle<()>,
-    /// Dropped to end it.
-    go_on: Option<mpsc::Sender<()>>,
-    /// Its other end is dropped when sampling has begun, or failed to.
-    beginning: mpsc::Receiver<()>,
-}
-
-impl LateSampling {
-    fn begin(session: &'static Session, cupti: &'static Cupti, rate: SamplingRate) -> Option<Self> {
-        let sampler = Arc::new(Sampler::new(Sampling { rate, gpu: None }));
-        let ((go_on, end), (begun, beginning)) = (mpsc::channel(), mpsc::channel());
-        *session.sampler.lock() = Some(sampler.clone());
-        let spawned = host::spawn("warpgauge-pc", move || {
-            let watch = |on| {
-                LULL.watch(on);
-                session.tracer.watch(Topic::Sampling, on);
-                session.tracer.watch(Topic::LateSampling, on);
-            };
-            watch(true);
-            host::as_agent(|| sample(session, cupti, &sampler, begun, &end));
-            watch(false);
-            *session.sampler.lock() = None;
-        });
-        let thread = spawned.inspect_err(|_| *session.sampler.lock() = None).ok()?;
-        Some(Self { thread, go_on: Some(go_on), beginning })
-    }
-
-    fn has_begun(&self) -> bool {
-        self.beginning.try_recv() == Err(TryRecvError::Disconnected)
+/// PC sampling begins and ends in lulls, on a thread of its own that can wait for the GPU.
+fn start_sampling(session: &'static Session, cupti: &'static Cupti, rate: SamplingRate) {
+    let sampler = Arc::new(Sampler::new(Sampling { rate, gpu: None }));
+    *session.sampler.lock() = Some(sampler.clone());
+    let spawned = host::spawn("warpgauge-pc", move || {
+        let watch = |on| {
+            LULL.watch(on);
+            session.tracer.watch(Topic::Sampling, on);
+            session.tracer.watch(Topic::LateSampling, on);
+        };
+        watch(true);
+        host::as_agent(|| sample(session, cupti, &sampler));
+        watch(false);
+        *session.sampler.lock() = None;
+    });
+    if spawned.is_err() {
+        *session.sampler.lock() = None;
     }
 }
 
-fn sample(
-    session: &Session,
-    cupti: &'static Cupti,
-    sampler: &Sampler,
-    begun: mpsc::Sender<()>,
-    end: &mpsc::Receiver<()>,
-) {
-    let gate = |on| session.tracer.watch(Topic::Gate, on);
-    let start =
-        |context| _ = session.check(Feature::PcSampling, sampler.start(session, cupti, context));
-    let mut pause = Duration::from_millis(20);
+fn sample(session: &Session, cupti: &'static Cupti, sampler: &Sampler) {
+    let tracer = &session.tracer;
+    let is_dismissed = || sampler.is_dismissed.load(Ordering::Acquire);
+    let in_lull = |work: &dyn Fn(&[_])| {
+        LULL.during(|on| tracer.watch(Topic::Gate, on), |all| tracer.alone(|| work(all)))
+    };
+    let start = |&context: &_| {
+        session.check(Feature::PcSampling, sampler.start(session, cupti, context));
+    };
     loop {
-        if end.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+        wait_until(Duration::MAX, || is_dismissed() || LULL.is_worth_trying());
+        if is_dismissed() {
             session.notice(Notice::NoLull);
             break;
         }
-        if LULL.is_worth_trying() {
-            if LULL.during(gate, |all| session.tracer.alone(|| all.iter().copied().for_each(start)))
-            {
-                break;
-            }
-            pause = REST;
+        if in_lull(&|contexts| contexts.iter().for_each(start)) {
+            break;
         }
+        wait_until(REST, is_dismissed);
     }
-    drop(begun);
-    end.recv().ok();
-    let stop = |_: &[_]| session.tracer.alone(|| sampler.stop(session));
-    while sampler.is_sampling() && !LULL.during(gate, stop) {
+    wait_until(Duration::MAX, is_dismissed);
+    while tracer.wants_records() && sampler.is_sampling() && !in_lull(&|_| sampler.stop(session)) {
         std::thread::sleep(REST);
     }
-    session.tracer.alone(|| sampler.finish(session, cupti));
+    tracer.alone(|| sampler.finish(session, cupti));
 }

@@ -19,12 +19,10 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(link: Link, start: Reading) -> Self {
+    pub fn new(mut link: Link, start: Reading) -> Self {
+        // The greeting, which would hold the first figures back.
+        link.send(Waiting::Never).ok();
         Self { link, start, final_usage: None, names_sent: 0, has_gpus: false }
-    }
-
-    pub fn restart_clock(&mut self) {
-        self.start = Reading::now();
     }
 
     pub fn stop_clock(&mut self) {

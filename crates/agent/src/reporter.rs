@@ -86,6 +86,7 @@ impl Reporter {
             let next = self.steer().fold(self.next_round, Instant::min);
             thread::park_timeout(next.saturating_duration_since(Instant::now()));
         }
+        session.dismiss_sampler(Duration::from_secs(1));
         session.tracer.release(session);
         self.distribute();
         self.uplink.tell(self.status(), true);
@@ -127,7 +128,9 @@ impl Reporter {
         if self.launcher.take_if(|report| report.send(Waiting::WhileBytesMove).is_err()).is_some() {
             self.mode = Mode::Dormant;
         }
-        self.profile.take_if(|profile| profile.report.send(Waiting::Never).is_err());
+        if self.profile.take_if(|profile| profile.report.send(Waiting::Never).is_err()).is_some() {
+            session.dismiss_sampler(Duration::ZERO);
+        }
         if let Some((order, socket)) = order
             && let Ok(link) = Link::over(&socket, Protocol::REPORT)
         {
@@ -155,16 +158,18 @@ impl Reporter {
         }
 
         let is_open = matches!(tracer.phase(), Phase::Open { .. });
-        let is_sampling =
-            self.mode == Mode::Sampled && self.uplink.is_heard() && self.profile.is_none();
+        let is_sampling = self.mode == Mode::Sampled
+            && self.uplink.is_heard()
+            && self.profile.is_none()
+            && session.sampler().is_none();
         let window = is_sampling && tracer.refusal().is_none();
         let window = window.then(|| self.schedule.at(Instant::now(), is_open));
         self.window_edge = window.map(|(_, edge)| edge);
-        let is_profiling = self.profile.as_ref().is_some_and(Profile::is_running);
+        let is_profiling = self.profile.as_ref().is_some_and(Profile::wants_tracing);
         if is_always_tracing || is_profiling || window.is_some_and(|(is_open, _)| is_open) {
-            tracer.open(session);
+            tracer.open(session, self.window_edge);
         } else {
-            tracer.close(session);
+            tracer.close();
         }
 
         let now = Instant::now();

@@ -23,6 +23,8 @@ pub struct Sampler {
     contexts: Mutex<Option<Vec<(Device, SampledContext)>>>,
     sources: Sources,
     has_unloaded: AtomicBool,
+    /// Tells the thread that samples for a profile to stop.
+    pub is_dismissed: AtomicBool,
 }
 
 impl Sampler {
@@ -32,6 +34,7 @@ impl Sampler {
             contexts: Mutex::new(Some(Vec::new())),
             sources: Sources::default(),
             has_unloaded: AtomicBool::new(false),
+            is_dismissed: AtomicBool::new(false),
         }
     }
 

@@ -51,7 +51,7 @@ pub fn cuda_has_arrived() {
     begin();
     if let Some(session) = Session::current() {
         if session.is_always_tracing.load(Ordering::Acquire) {
-            host::as_agent(|| session.tracer.open(session));
+            host::as_agent(|| session.tracer.open(session, None));
         }
         session.has_cuda.store(true, Ordering::Release);
         session.wake_reporter();
@@ -116,6 +116,13 @@ impl Session {
         self.sampler.lock().clone()
     }
 
+    /// Has the PC sampling of a profile end, and waits for that. Says whether it has.
+    pub fn dismiss_sampler(&self, patience: Duration) -> bool {
+        let late = || self.sampler().filter(|_| self.settings.sampling.is_none());
+        late().inspect(|sampler| sampler.is_dismissed.store(true, Ordering::Release));
+        wait_until(patience, || late().is_none())
+    }
+
     pub fn notice(&self, notice: Notice) {
         self.ledger.lock().remark(Message::Notice(notice));
     }
@@ -155,9 +162,18 @@ impl Session {
         if self.is_ending.swap(true, Ordering::AcqRel) || !self.wake_reporter() {
             return;
         }
-        let deadline = Instant::now() + patience;
-        while !self.has_ended.load(Ordering::Acquire) && Instant::now() < deadline {
-            thread::sleep(Duration::from_micros(250));
-        }
+        wait_until(patience, || self.has_ended.load(Ordering::Acquire));
     }
+}
+
+/// It polls, and so needs no lock. Says whether the wait was long enough.
+pub fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
+    let began = Instant::now();
+    while !is_done() {
+        if began.elapsed() >= patience {
+            return false;
+        }
+        thread::sleep((began.elapsed() / 4).min(Duration::from_millis(20)));
+    }
+    true
 }

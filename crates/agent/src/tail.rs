@@ -117,6 +117,8 @@ impl Tail {
             return before.is_some() && state.exposed.is_empty();
         } else if state.is_tracing {
             state.exposed.insert(graph, launch);
+        } else if self.is_in_tail.load(Ordering::Acquire) {
+            state.spoiled.insert(launch);
         }
         false
     }

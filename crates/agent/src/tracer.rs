@@ -153,7 +153,8 @@ impl Tracer {
         Ok(subscription)
     }
 
-    pub fn open(&'static self, session: &Session) {
+    /// `until` is the planned end, if there is one.
+    pub fn open(&'static self, session: &Session, until: Option<Instant>) {
         let Some(cupti) = self.claim(session) else { return };
         let mut hold = self.hold.lock();
         if hold.subscription.is_none() || matches!(hold.phase, Phase::Open { .. }) {
@@ -164,8 +165,14 @@ impl Tracer {
         hold.watch(Topic::GraphLaunches, true);
         hold.watch(Topic::Tail, false);
         TAIL.open();
+        let began = Instant::now();
         match cupti.start_tracing() {
-            Ok(()) => hold.enter(|since| Phase::Open { since }),
+            // CUPTI waits for a synchronous copy to return. Nothing is launched meanwhile, so that
+            // is part of the window, but to stretch the window by it would favour idle time.
+            Ok(()) => {
+                let overrun = until.map(|until| until.elapsed()).unwrap_or_default();
+                hold.enter(|now| Phase::Open { since: now.min(began + overrun) });
+            }
             Err(error) => {
                 self.let_go(&mut hold, session);
                 session.notice(hold.refusal.insert(tracing_failed(error)).clone());
@@ -174,14 +181,13 @@ impl Tracer {
     }
 
     /// Goes as far towards [`Phase::Draining`] as is possible now.
-    pub fn close(&self, session: &Session) {
+    pub fn close(&self) {
         let Some(cupti) = self.cupti() else { return };
         let mut hold = self.hold.lock();
         if let Phase::Open { .. } = hold.phase {
-            if TAIL.is_needed() {
-                hold.watch(Topic::Tail, true);
-                TAIL.begin();
-            }
+            // Also with no graph to wait for, since switching off can take a while.
+            hold.watch(Topic::Tail, true);
+            TAIL.begin();
             hold.enter(|now| Phase::Tail { until: now + LONGEST_TAIL });
         }
         if let Phase::Tail { until } = hold.phase
@@ -228,6 +234,7 @@ impl Tracer {
 
     /// The program is about to make `call` for a profiler of its own.
     pub fn hand_over(&self, session: &Session, call: &str) {
+        session.dismiss_sampler(Duration::from_secs(10));
         let mut hold = self.hold.lock();
         let (Some(cupti), None) = (self.cupti(), &hold.refusal) else { return };
         let notice = Notice::HandedOver { call: call.to_owned(), at: cupti.now() };
@@ -244,7 +251,8 @@ impl Tracer {
         if let Some(counters) = &session.counters {
             counters.stop();
         }
-        if let Some(sampler) = session.sampler() {
+        // A late one is stopped by its own thread, in a lull, or not at all.
+        if let Some(sampler) = session.sampler().filter(|_| session.settings.sampling.is_some()) {
             sampler.finish(session, cupti);
         }
         hold.enter(|_| Phase::Off);
