@@ -91,6 +91,7 @@ static void notify(uint32_t domain, uint32_t id, const uintptr_t *data) {
     if (subscriber && callbacks[domain][id]) subscriber(subscriber_data, domain, id, data);
 }
 
+void standin_say_if_tracing(void) { printf("tracing: %d\n", kinds[KERNEL]); }
 void standin_create_context(void) { notify(RESOURCE, 1, (uintptr_t[3]){CONTEXT}); }
 
 static void launch(uintptr_t on_exit, uint32_t correlation) {

@@ -10,18 +10,24 @@ use super::{PROGRAMS, recording};
 use crate::agents::profile::{finish, start};
 use crate::agents::strangers::{NEW_PIDS, Who, container, only_child, open_rig};
 
-/// A program that replays its work for each line of input. All its files are copied into the rig,
-/// where any user can read them.
-fn job(rig: &Rig, program: impl FnOnce(&str) -> Command) -> Process {
+/// A program with the agent in it. All its files are copied into the rig, where any user can read
+/// them.
+pub fn injected(rig: &Rig, program: impl FnOnce(&str) -> Command) -> Command {
     let mut copy = Command::new("cp");
     Ran::of(copy.arg("-r").arg(PROGRAMS.join(".")).arg(recording("13.0")).arg(rig.path(""))).ok();
     let agent = rig.run(&["install-agent", rig.path("lib").to_str().unwrap()]).ok();
     let mut command = program(rig.path("app").to_str().unwrap());
-    command.arg("init").args(["wait", "work"].repeat(4000));
     command.env("CUDA_INJECTION64_PATH", agent.trim_end());
     command.env("WARPGAUGE_AGENT_SOCKET", rig.path("run/agents/agent.sock"));
     command.env("RECORDING", rig.path("cupti-13.0.bin"));
     command.env("GPU_UUID_DIGITS", Scenario::uuid(0)["GPU-".len()..].replace('-', ""));
+    command
+}
+
+/// Replays its work for each line of input.
+fn job(rig: &Rig, program: impl FnOnce(&str) -> Command) -> Process {
+    let mut command = injected(rig, program);
+    command.arg("init").args(["wait", "work"].repeat(4000));
     Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null()))
 }
 
@@ -54,6 +60,22 @@ fn a_dormant_agent_is_woken_again_and_again() {
         assert!(report.ran.stdout.contains("app was profiled for 1.000 s"), "{:?}", report.ran);
         assert_eq!(report.json["program"]["pid"], job.pid());
     }
+}
+
+#[test]
+fn pc_sampling_is_tried_in_a_lull_and_its_refusal_leaves_the_job_running() {
+    let rig = crate::h100s(1);
+    let daemon = rig.start(&[]);
+    let mut job = job(&rig, |app| Command::new(app));
+    daemon.until(&["gpu_agent_processes 1"]);
+    let (mut command, json) = (rig.command(&[]), rig.path("report.json"));
+    command.env("WARPGAUGE_JSON", &json).env("WARPGAUGE_SAMPLING_RATE", "2");
+    let client = ask(&rig, command, job.pid(), "3s");
+    let report = Profiled::read(work_until(&mut job, client), &json);
+    assert_eq!(report.notes(), ["sampling_failed"], "{:?}", report.ran);
+    assert!(report.launches("tick") > 0);
+    drop(job.0.stdin.take());
+    assert!(job.wait().success());
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod agent;
 mod attach;
 mod events;
 mod launcher;
+mod modes;
 mod signals;
 mod starpu;
 
