@@ -15,7 +15,9 @@ use crate::{Figures, milliseconds, quantile};
 
 pub fn measure(node: &Node, figures: &mut Figures) {
     let own = std::env::current_exe().unwrap();
-    let names = format!("--play-program={}", node.size.kernel_names());
+    let [_, agents, kernels] = node.size.counts();
+    // 20, 2,000 and then 20,000.
+    let names = format!("--play-program={}", kernels * agents.div_ceil(64));
     for (name, times, arguments) in [
         ("check", 3, &["check"][..]),
         ("run of a program that does nothing", 9, &["run", "--", "true"]),

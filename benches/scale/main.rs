@@ -17,7 +17,7 @@ const BINARY: &str = env!("CARGO_BIN_EXE_warpgauge");
 
 #[derive(Parser)]
 struct Options {
-    #[arg(default_values = ["small", "large", "tenfold"])]
+    #[arg(default_values = ["small", "large", "tenfold", "wordy"])]
     sizes: Vec<Size>,
     /// Leave out the daemon or the other commands
     #[arg(long, value_parser = ["daemon", "commands"])]
@@ -60,6 +60,7 @@ fn quantile(times: &mut [Duration], share: f64) -> f64 {
 }
 
 fn main() {
+    testkit::AgentProcess::play_if_asked();
     let options = Options::parse();
     if let Some(kernels) = options.play_program {
         return commands::play_program(kernels);

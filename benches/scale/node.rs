@@ -4,8 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::process::{Command, Stdio};
 
 use nvml_standin::{InstanceSpec, ProcessSpec, Scenario};
-use testkit::{Cgroup, Process, Rig};
+use testkit::{AgentProcess, Cgroup, Process, Rig};
 use tokio::runtime::Runtime;
+use warpgauge_wire::daemon::REPORT_PERIOD;
 
 use crate::kubelet::kubelet;
 
@@ -15,36 +16,37 @@ pub enum Size {
     Small,
     /// 8 GPUs in 56 MIG instances, 500 processes, and 64 agents with 2,000 kernel names each
     Large,
-    /// The same with ten times the processes, agents and names
+    /// Ten times the processes and agents, and so ten times the names
     Tenfold,
+    /// Large, with 20,000 kernel names for each agent
+    Wordy,
 }
 
 impl Size {
-    /// The figure for this size, given the small and the large one.
-    fn pick(self, small: usize, large: usize) -> usize {
+    /// Processes, agents, and the kernel names of each agent.
+    pub fn counts(self) -> [usize; 3] {
         match self {
-            Self::Small => small,
-            Self::Large => large,
-            Self::Tenfold => 10 * large,
+            Self::Small => [1, 1, 20],
+            Self::Large => [500, 64, 2000],
+            Self::Tenfold => [5000, 640, 2000],
+            Self::Wordy => [500, 64, 20_000],
         }
-    }
-
-    pub fn kernel_names(self) -> usize {
-        self.pick(20, 2000)
     }
 }
 
 pub struct Node {
     pub size: Size,
     pub rig: Rig,
-    _pods: Vec<Pod>,
+    pods: Vec<Pod>,
     _kubelet: Runtime,
 }
 
 struct Pod {
     name: String,
     devices: [String; 1],
-    processes: Vec<Process>,
+    /// In the pod's first process.
+    agent: Option<AgentProcess>,
+    others: Vec<Process>,
     cgroup: Cgroup,
 }
 
@@ -57,14 +59,18 @@ impl Node {
             gpu.instances = (0..instances).map(instance).collect();
         }
         let rig = Rig::new(testkit::binary_beside_or(crate::BINARY), scenario.clone());
-        let processes = size.pick(1, 500);
+        let [processes, agents, kernels] = size.counts();
         let start_pod = |number: usize| {
             let gpu = number % gpus;
             let instance = (instances > 0).then(|| (number / gpus) as u32 % instances);
             let device = instance.map_or(Scenario::uuid(gpu), |id| Scenario::mig_uuid(gpu, id));
             let mut pod = Pod::new(&rig, number, format!("{device}::{number}"));
-            for _ in 0..pod_size.min(processes - number * pod_size) {
-                let process = Process::spawn(Command::new("sleep").arg("900").stdin(Stdio::null()));
+            pod.agent =
+                (number < agents).then(|| AgentProcess::spawn(&device, kernels, REPORT_PERIOD));
+            let others = pod_size.min(processes - number * pod_size) - pod.agent.iter().len();
+            let sleep = |_| Process::spawn(Command::new("sleep").arg("900").stdin(Stdio::null()));
+            pod.others = (0..others).map(sleep).collect();
+            for process in pod.agent.iter().map(|agent| &agent.0).chain(&pod.others) {
                 pod.cgroup.adopt(process.pid());
                 scenario.gpus[gpu].processes.push(ProcessSpec {
                     pid: process.pid(),
@@ -73,14 +79,19 @@ impl Node {
                     instance,
                     ..Default::default()
                 });
-                pod.processes.push(process);
             }
             pod
         };
         let pods: Vec<_> = (0..processes.div_ceil(pod_size)).map(start_pod).collect();
         rig.change(|empty| *empty = scenario);
         let allocations: Vec<_> = pods.iter().map(|pod| (&*pod.name, &pod.devices[..])).collect();
-        Self { size, _kubelet: kubelet(&rig, &allocations), rig, _pods: pods }
+        Self { size, _kubelet: kubelet(&rig, &allocations), rig, pods }
+    }
+
+    /// Has them report to the daemon that has just started.
+    pub fn connect_agents(&self) {
+        let agents = self.pods.iter().filter_map(|pod| pod.agent.as_ref());
+        agents.for_each(|agent| agent.connect(&self.rig.path("run")));
     }
 
     /// The binary at its default intervals.
@@ -110,6 +121,6 @@ impl Pod {
             &format!("/var/log/pods/ml_{name}_{uid}/main/0.log"),
         );
         let cgroup = Cgroup::v2(&format!("kubepods/pod{uid}/{id}")).expect("cgroups take root");
-        Self { name, devices: [device], processes: Vec::new(), cgroup }
+        Self { name, devices: [device], agent: None, others: Vec::new(), cgroup }
     }
 }

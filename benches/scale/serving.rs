@@ -5,14 +5,18 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use testkit::{Daemon, Scrape};
+use testkit::{Daemon, Scrape, eventually};
 use warpgauge::cli::RuntimeDir;
 use warpgauge::commands::block_on;
 use warpgauge::control::{self, Request};
+use warpgauge_wire::daemon::REPORT_PERIOD;
 
 use crate::client::{self, Client};
 use crate::node::Node;
 use crate::{Figures, Options, milliseconds, quantile};
+
+/// An agent's series are zero for the first slow interval.
+const SOONER: &str = "--slow-interval=1s";
 
 pub fn measure(node: &Node, options: &Options, figures: &mut Figures) {
     let started = Instant::now();
@@ -20,7 +24,8 @@ pub fn measure(node: &Node, options: &Options, figures: &mut Figures) {
     let mut client = Client::plain(&daemon.address);
     await_ready(&mut client);
     figures.put("start to ready", "ms", milliseconds(started.elapsed()));
-    at_rest(&daemon, options, figures);
+    node.connect_agents();
+    at_rest(node, &daemon, options, figures);
     scrapes("native", node, &mut client, options, figures);
     let peak = daemon.proc().status().unwrap().vmhwm.unwrap();
     figures.put("peak resident memory", "MiB", peak as f64 / 1024.0);
@@ -30,13 +35,16 @@ pub fn measure(node: &Node, options: &Options, figures: &mut Figures) {
     figures.put("shutdown", "ms", milliseconds(stopping.elapsed()));
 
     for names in ["dcgm", "both"] {
-        let daemon = Daemon::start(&mut node.command(&["--metrics.names", names, "--kubernetes"]));
+        let flags = ["--metrics.names", names, "--kubernetes", SOONER];
+        let daemon = Daemon::start(&mut node.command(&flags));
+        node.connect_agents();
         scrapes(names, node, &mut Client::plain(&daemon.address), options, figures);
     }
-    let daemon = Daemon::spawn(&mut node.command(&[&client::secure(&node.rig)]));
+    let daemon = Daemon::spawn(&mut node.command(&[&client::secure(&node.rig), SOONER]));
     let mut client = Client::secured(&daemon.address, &node.rig);
     await_ready(&mut client);
-    scrapes("native with TLS and password", node, &mut client, options, figures);
+    node.connect_agents();
+    scrapes("TLS with a password", node, &mut client, options, figures);
 }
 
 fn await_ready(client: &mut Client) {
@@ -46,10 +54,10 @@ fn await_ready(client: &mut Client) {
 }
 
 /// With the gzipped scrape every ten seconds that Prometheus would make.
-fn at_rest(daemon: &Daemon, options: &Options, figures: &mut Figures) {
+fn at_rest(node: &Node, daemon: &Daemon, options: &Options, figures: &mut Figures) {
     let mut client = Client::plain(&daemon.address);
     client.get("/metrics", true).unwrap();
-    sleep(Duration::from_millis(500));
+    sleep(Duration::from_secs(2));
     let before = cpu_by_job(daemon);
     let mut latencies = Vec::new();
     for _ in 0..options.rounds {
@@ -60,9 +68,12 @@ fn at_rest(daemon: &Daemon, options: &Options, figures: &mut Figures) {
     }
     let rate = |time: Duration| milliseconds(time) / f64::from(10 * options.rounds);
     let spent = cpu_by_job(daemon).into_iter().map(|(job, time)| (job, rate(time - before[job])));
-    let spent: Vec<_> = spent.collect();
-    figures.put("CPU", "ms/s", spent.iter().map(|(_, rate)| rate).sum());
-    spent.into_iter().for_each(|(job, rate)| figures.put(&format!("CPU: {job}"), "ms/s", rate));
+    let spent: BTreeMap<_, _> = spent.collect();
+    figures.put("CPU", "ms/s", spent.values().sum());
+    spent.iter().for_each(|(job, rate)| figures.put(&format!("CPU: {job}"), "ms/s", *rate));
+    let [_, agents, kernels] = node.size.counts();
+    let names_per_second = (agents * kernels) as f64 / REPORT_PERIOD.as_secs_f64();
+    figures.put("CPU for each kernel in a report", "ns", spent["agents"] * 1e6 / names_per_second);
     figures.put("resident memory", "MiB", daemon.resident_mib());
     figures.put("gzipped scrape after 10 s of rest", "ms", quantile(&mut latencies, 0.5));
 }
@@ -84,8 +95,13 @@ fn cpu_by_job(daemon: &Daemon) -> BTreeMap<&'static str, Duration> {
 }
 
 fn scrapes(of: &str, node: &Node, client: &mut Client, options: &Options, figures: &mut Figures) {
-    let page = str::from_utf8(client.get("/metrics", false).unwrap()).unwrap();
-    figures.put(&format!("{of}: series"), "", Scrape::parse(page).series.len() as f64);
+    let series = eventually(|| {
+        let scrape = Scrape::parse(str::from_utf8(client.get("/metrics", false).unwrap()).unwrap());
+        let counted = scrape.all("gpu_agent_seconds_total").into_iter().filter(|it| it.value > 0.0);
+        let has_all = of == "dcgm" || counted.count() == node.size.counts()[1];
+        has_all.then_some(scrape.series.len()).ok_or("some agents are not counted".to_owned())
+    });
+    figures.put(&format!("{of}: series"), "", series as f64);
     for (gzip, encoding) in [(false, "plain"), (true, "gzip")] {
         let (mut latencies, mut bytes) = (Vec::new(), 0);
         for _ in 0..options.scrapes {

@@ -1,6 +1,7 @@
 //! What the end-to-end tests, the GPU tests and the benchmarks share.
 
 mod agent;
+mod agent_process;
 mod cgroup;
 pub mod cupti;
 mod daemon;
@@ -19,6 +20,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use agent::FakeAgent;
+pub use agent_process::AgentProcess;
 pub use cgroup::Cgroup;
 pub use daemon::Daemon;
 pub use fake_proc::FakeProc;
