@@ -1,10 +1,10 @@
 //! A GPU or MIG instance as DCGM sees it: its labels, and each field's value.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::counters::Counter;
 use super::fields::{Field, Native, Source};
-use super::{Compat, extras};
+use super::{Compat, Style, extras};
 use crate::collect::{Part, clocks, mig};
 use crate::health::xid;
 use crate::identity::Identity;
@@ -26,7 +26,7 @@ pub struct Entity<'a> {
 
 impl<'a> Readings<'a> {
     pub fn new(identity: &'a Identity, samples: impl Iterator<Item = &'a Sample>) -> Self {
-        let mut families = HashMap::<_, Vec<_>>::new();
+        let mut families = HashMap::<_, Vec<_>>::default();
         for sample in samples {
             let part = sample.labels.get("gpu_instance").and_then(|id| id.parse().ok());
             families.entry(sample.metric.name).or_default().push((part, sample));
@@ -68,8 +68,11 @@ impl<'a> Readings<'a> {
             .zip(instances)
             .filter(|(entity, _)| compat.selector.has_instance(*entity));
         let parts = whole.into_iter().chain(chosen.map(|(_, id)| Some(id)));
+        let device = self.device_labels(&compat.style);
+        let host = Labels::new(["Hostname", "hostname"].map(|name| (name, &compat.style.hostname)));
         let entity = |part| {
-            let entity = Entity { readings: self, part, labels: self.labels(compat, part) };
+            let labels = device.with(self.instance_labels(part)).join(&host);
+            let entity = Entity { readings: self, part, labels };
             let as_labels = counters.iter().filter(|counter| counter.header.is_none());
             let more = as_labels.filter_map(|c| Some((c.name, entity.text(c.field)?)));
             Entity { labels: entity.labels.with(more), ..entity }
@@ -77,29 +80,32 @@ impl<'a> Readings<'a> {
         parts.map(entity).collect()
     }
 
-    fn labels(&self, compat: &Compat, part: Part) -> Labels {
-        let (style, identity) = (&compat.style, self.identity);
+    fn device_labels(&self, style: &Style) -> Labels {
+        let identity = self.identity;
         let model = identity.model().unwrap_or_default();
         let model = if style.dashed_model {
             model.split_whitespace().collect::<Vec<_>>().join("-")
         } else {
             model.to_owned()
         };
-        let profile = part.and_then(|_| {
-            let gigabytes = (self.value(&mig::TOTAL, part, ())? / f64::from(1 << 30)).ceil();
-            Some(format!("{}g.{gigabytes}gb", self.value(&mig::SLICES, part, ())?))
-        });
         Labels::new([
             ("gpu", identity.index.to_string()),
             (if style.old_names { "uuid" } else { "UUID" }, identity.uuid.to_string()),
             ("pci_bus_id", identity.pci.map(|pci| pci.to_string()).unwrap_or_default()),
             ("device", format!("nvidia{}", identity.index)),
             ("modelName", model),
+        ])
+    }
+
+    fn instance_labels(&self, part: Part) -> [(&'static str, String); 2] {
+        let profile = part.and_then(|_| {
+            let gigabytes = (self.value(&mig::TOTAL, part, ())? / f64::from(1 << 30)).ceil();
+            Some(format!("{}g.{gigabytes}gb", self.value(&mig::SLICES, part, ())?))
+        });
+        [
             ("GPU_I_PROFILE", profile.unwrap_or_default()),
             ("GPU_I_ID", part.map(|id| id.to_string()).unwrap_or_default()),
-            ("Hostname", style.hostname.clone()),
-            ("hostname", style.hostname.clone()),
-        ])
+        ]
     }
 }
 

@@ -1,6 +1,5 @@
 //! Finds out whose a PID is, and never takes one process for another.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
@@ -9,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid};
 use procfs::process::Process as ProcDir;
@@ -97,7 +97,7 @@ impl Resolver {
             forget: options.interval * 5 / 2,
             next_sweep: Instant::now(),
             changed: false,
-            known: HashMap::new(),
+            known: HashMap::default(),
             pods: Pods::new(options.workloads.kubelet_log_dir.clone()),
             users: Users::default(),
             lists: None,

@@ -3,9 +3,11 @@
 mod listing;
 mod window;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::name::{OVERFLOW, UNATTRIBUTED};
 use super::processes::{self, ProcessTable};
@@ -140,7 +142,7 @@ impl Ledger {
             gpu: Labels::default(),
             places: BTreeMap::new(),
             accounts: BTreeMap::new(),
-            sightings: HashMap::new(),
+            sightings: HashMap::default(),
             processes: options.is_on(processes::SPEC.name).then(|| ProcessTable::new(most)),
             overflowed: 0,
             unnamed: 0,
