@@ -1,9 +1,11 @@
 //! The daemon: its start, its cost at rest, its scrapes and its end.
 
 use std::collections::BTreeMap;
+use std::io::read_to_string;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use flate2::read::GzDecoder;
 use nix::sys::signal::Signal;
 use testkit::{Daemon, Scrape, eventually};
 use warpgauge::cli::RuntimeDir;
@@ -56,26 +58,38 @@ fn await_ready(client: &mut Client) {
 /// With the gzipped scrape every ten seconds that Prometheus would make.
 fn at_rest(node: &Node, daemon: &Daemon, options: &Options, figures: &mut Figures) {
     let mut client = Client::plain(&daemon.address);
-    client.get("/metrics", true).unwrap();
     sleep(Duration::from_secs(2));
-    let before = cpu_by_job(daemon);
+    let mut page = client.get("/metrics", true).unwrap().to_vec();
+    let (nvml_before, before) = (inside_nvml(&page), cpu_by_job(daemon));
     let mut latencies = Vec::new();
     for _ in 0..options.rounds {
         sleep(Duration::from_secs(10));
         let asked = Instant::now();
-        client.get("/metrics", true).unwrap();
+        let body = client.get("/metrics", true).unwrap();
         latencies.push(asked.elapsed());
+        page = body.to_vec();
     }
     let rate = |time: Duration| milliseconds(time) / f64::from(10 * options.rounds);
     let spent = cpu_by_job(daemon).into_iter().map(|(job, time)| (job, rate(time - before[job])));
     let spent: BTreeMap<_, _> = spent.collect();
     figures.put("CPU", "ms/s", spent.values().sum());
     spent.iter().for_each(|(job, rate)| figures.put(&format!("CPU: {job}"), "ms/s", *rate));
+    figures.put(
+        "inside the stand-in, by the clock",
+        "ms/s",
+        rate(inside_nvml(&page) - nvml_before),
+    );
     let [_, agents, kernels] = node.size.counts();
     let names_per_second = (agents * kernels) as f64 / REPORT_PERIOD.as_secs_f64();
     figures.put("CPU for each kernel in a report", "ns", spent["agents"] * 1e6 / names_per_second);
     figures.put("resident memory", "MiB", daemon.resident_mib());
     figures.put("gzipped scrape after 10 s of rest", "ms", quantile(&mut latencies, 0.5));
+}
+
+fn inside_nvml(gzipped: &[u8]) -> Duration {
+    let page = read_to_string(GzDecoder::new(gzipped)).unwrap();
+    let seconds = page.lines().find_map(|line| line.strip_prefix("warpgauge_nvml_seconds_total "));
+    Duration::from_secs_f64(seconds.unwrap().parse().unwrap())
 }
 
 fn cpu_by_job(daemon: &Daemon) -> BTreeMap<&'static str, Duration> {

@@ -9,7 +9,6 @@ mod jobs;
 mod kubelet;
 mod scrapers;
 
-use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -17,7 +16,6 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use faults::Fault;
 use jobs::Job;
-use libtest_mimic::{Arguments, Trial};
 use nix::sys::signal::Signal;
 use nvml_standin::{InstanceSpec, Scenario};
 use scrapers::Witness;
@@ -29,20 +27,19 @@ const GPUS: usize = 4;
 const INSTANCES: u32 = 3;
 const MOST_JOBS: usize = 24;
 const STEP: Duration = Duration::from_millis(50);
-const LINGER: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(2);
 /// The allocator's high-water mark may rise by this much after the first third of the rounds.
 const SLACK_MIB: f64 = 3.0;
 
-fn main() -> ExitCode {
+#[test]
+fn nothing_grows_and_no_counter_falls() {
     AgentProcess::play_if_asked();
-    let trial = Trial::test("soak", || {
-        let setting = |name, default: &str| std::env::var(name).unwrap_or(default.to_owned());
-        let length = humantime::parse_duration(&setting("SOAK_LENGTH", "9s"))?;
-        soak(length, Rng::with_seed(setting("SOAK_SEED", "1").parse()?));
-        Ok(())
-    });
-    let trial = trial.with_ignored_flag(Cgroup::v2("").is_none());
-    libtest_mimic::run(&Arguments::from_args(), vec![trial]).exit_code()
+    if Cgroup::v2("").is_none() {
+        return eprintln!("skipped: this needs root, and cgroup v2");
+    }
+    let setting = |name, default: &str| std::env::var(name).unwrap_or(default.to_owned());
+    let length = humantime::parse_duration(&setting("SOAK_LENGTH", "9s")).unwrap();
+    soak(length, Rng::with_seed(setting("SOAK_SEED", "1").parse().unwrap()));
 }
 
 fn soak(length: Duration, mut random: Rng) {

@@ -20,10 +20,17 @@ const DRIVERS_TOTALS: [&str; 4] = ["gpu_energy_", "gpu_throttle_", "gpu_nvlink_"
 /// Remembers each counter, also while it is absent.
 #[derive(Default)]
 pub struct Witness {
-    /// By the text of its name and labels: its value, and when it was last asked for and seen.
-    counters: HashMap<String, (f64, Instant)>,
+    /// By the text of its name and labels.
+    counters: HashMap<String, Counter>,
     pub scrapes: u64,
     pub comparisons: u64,
+}
+
+struct Counter {
+    value: f64,
+    seen: Instant,
+    /// It was lower at this time.
+    rose_after: Option<Instant>,
 }
 
 impl Witness {
@@ -48,9 +55,8 @@ impl Witness {
     }
 
     fn check(&mut self, page: &str, asked: Instant) {
-        // A workload's series starts again once it has been dropped.
-        let may_restart = |series: &str| series.contains("workload=");
-        self.counters.retain(|series, (_, seen)| !may_restart(series) || seen.elapsed() < LINGER);
+        let is_workloads = |series: &str| series.contains("workload=");
+        self.counters.retain(|series, it| !is_workloads(series) || it.seen.elapsed() < LINGER);
         // Parsing it all checks that no series is there twice, and takes long.
         if self.scrapes.is_multiple_of(15) {
             Scrape::parse(page);
@@ -62,16 +68,23 @@ impl Witness {
                 continue;
             }
             let (series, value) = line.rsplit_once(' ').unwrap();
-            let value = value.parse().unwrap();
             let is_reset = series.contains(r#"{gpu="0","#)
                 && DRIVERS_TOTALS.iter().any(|start| series.starts_with(start));
-            if is_counter
-                && !is_reset
-                && let Some((before, _)) = self.counters.insert(series.to_owned(), (value, asked))
-            {
-                assert!(value >= before, "{line} was {before}");
-                self.comparisons += 1;
+            if !is_counter || is_reset {
+                continue;
             }
+            let mut now = Counter { value: value.parse().unwrap(), seen: asked, rose_after: None };
+            if let Some(before) = self.counters.get(series) {
+                now.rose_after =
+                    if now.value > before.value { Some(before.seen) } else { before.rose_after };
+                // A workload that has stood still for long may have been dropped, and come back.
+                let is_lively = before.rose_after.is_some_and(|at| at.elapsed() < LINGER / 2);
+                if is_lively || !is_workloads(series) {
+                    assert!(now.value >= before.value, "{line} was {}", before.value);
+                    self.comparisons += 1;
+                }
+            }
+            self.counters.insert(series.to_owned(), now);
         }
         self.scrapes += 1;
     }

@@ -14,11 +14,11 @@ const ROLE: &str = "TESTKIT_AGENT";
 pub struct AgentProcess(pub Process);
 
 impl AgentProcess {
-    /// Runs this program again, whose `main` must begin with [`AgentProcess::play_if_asked`].
+    /// Runs this program again, whose `main` or only test must begin with [`AgentProcess::play_if_asked`].
     pub fn spawn(gpu: &str, kernels: usize, period: Duration) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.env(ROLE, format!("{gpu} {kernels} {}", period.as_millis()));
-        Self(Process::spawn(command.stdin(Stdio::piped())))
+        Self(Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null())))
     }
 
     /// It reports at once, and then each period until that daemon hangs up.
