@@ -1,18 +1,21 @@
 //! Asks the daemon for a stream from a process's agent.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::io::Errno;
-use rustix::net::RecvFlags;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use warpgauge_wire::daemon::{Denial, MAX_PROFILE_LENGTH, ProfileAnswer, ProfileOrder, SOCKET};
+use warpgauge_wire::daemon::{
+    Denial, MAX_PROFILE_LENGTH, ProcessId, ProfileAnswer, ProfileOrder, ProfileRequest, SOCKET,
+};
 use warpgauge_wire::{Protocol, decode};
 
 use super::passing::{receive, send};
+use crate::workloads::peer::numbers;
 
 /// The daemon may wait for a pod's name, and then for its cupti collector.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -27,11 +30,7 @@ pub fn ask(runtime_dir: &Path, pid: Pid, order: ProfileOrder) -> Result<Granted>
     if order.length > MAX_PROFILE_LENGTH {
         bail!(explain(Denial::TooLong, pid));
     }
-    let process = pidfd_open(pid, PidfdFlags::empty()).map_err(|error| match error {
-        Errno::SRCH => anyhow!("there is no process {pid}"),
-        Errno::INVAL | Errno::NOENT => anyhow!("{pid} is a thread; give the PID of its process"),
-        _ => anyhow!("cannot open process {pid} (pidfd_open came with Linux 5.3): {error}"),
-    })?;
+    let request = ProfileRequest { process: identify(pid)?, order };
     let path = runtime_dir.join(SOCKET);
     let daemon = UnixStream::connect(&path).with_context(|| {
         format!(
@@ -42,8 +41,8 @@ pub fn ask(runtime_dir: &Path, pid: Pid, order: ProfileOrder) -> Result<Granted>
     })?;
     daemon.set_read_timeout(Some(PATIENCE))?;
     let mut bytes = [0; 64];
-    let answered = send(&daemon, Protocol::PROFILE.greeting(), &order, Some(&process))
-        .and_then(|()| receive(&daemon, &mut bytes, RecvFlags::empty()));
+    let answered = send(&daemon, Protocol::PROFILE.greeting(), &request, None)
+        .and_then(|()| receive(&daemon, &mut bytes));
     let (length, report) = match answered.map_err(|error: io::Error| error.kind()) {
         Err(ErrorKind::WouldBlock) => bail!("the daemon has not answered"),
         answered => answered.unwrap_or_default(),
@@ -58,6 +57,26 @@ pub fn ask(runtime_dir: &Path, pid: Pid, order: ProfileOrder) -> Result<Granted>
     }
 }
 
+/// The pidfd says under which number `/proc` has the process, since that may be another namespace's.
+fn identify(pid: Pid) -> Result<ProcessId> {
+    let pidfd = pidfd_open(pid, PidfdFlags::empty()).map_err(|error| match error {
+        Errno::SRCH => anyhow!("there is no process {pid}"),
+        Errno::INVAL | Errno::NOENT => anyhow!("{pid} is a thread; give the PID of its process"),
+        _ => anyhow!("cannot open process {pid} (pidfd_open came with Linux 5.3): {error}"),
+    })?;
+    let read = || {
+        let about =
+            std::fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd())).ok()?;
+        let number = numbers(&about, "\nPid:").next()?;
+        let start_ticks =
+            procfs::process::Process::new(number.cast_signed()).ok()?.stat().ok()?.starttime;
+        let status = std::fs::read(format!("/proc/{number}/status")).ok()?;
+        let pids = numbers(&String::from_utf8_lossy(&status), "\nNSpid:").collect();
+        Some(ProcessId { pids, start_ticks })
+    };
+    read().with_context(|| format!("process {pid} has ended, or /proc does not show it"))
+}
+
 fn explain(denial: Denial, pid: Pid) -> String {
     match denial {
         Denial::TooLong => {
@@ -66,7 +85,6 @@ fn explain(denial: Denial, pid: Pid) -> String {
         Denial::Unseen => "the daemon cannot tell who is asking; it must run in the host's PID \
                            namespace and see other users' processes"
             .into(),
-        Denial::NoProcess => format!("process {pid} has ended, or the daemon cannot see it"),
         Denial::NotPermitted => format!(
             "not permitted: only the owner of process {pid}, on the host or in its own container, \
              and the host's root may profile it"

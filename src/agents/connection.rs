@@ -1,16 +1,14 @@
 //! One peer's stream, from bytes to messages.
 
-use std::io::ErrorKind;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
+use rustix::io::Errno;
 use rustix::net::RecvFlags;
-use warpgauge_wire::daemon::{Bulletin, Obstacle, ProfileOrder};
+use warpgauge_wire::daemon::{Bulletin, Obstacle, ProfileRequest};
 use warpgauge_wire::{FrameError, MAX_FRAME_BYTES, Mode, Protocol, decode};
 
 use super::limits::Refusal;
-use super::passing;
 use super::profiles::Errand;
 use crate::workloads::peer::Peer;
 
@@ -30,8 +28,8 @@ pub struct Connection {
 }
 
 pub enum Received {
-    /// So many bytes at the start of the buffer, and a descriptor if one came with them.
-    Bytes(usize, Option<OwnedFd>),
+    /// So many bytes at the start of the buffer.
+    Bytes(usize),
     Nothing,
     End,
 }
@@ -42,15 +40,15 @@ impl Connection {
         Self { stream, peer, since, decoder, status: None, errand: None, parked_until: None }
     }
 
-    /// Never blocks.
+    /// It does not wait for bytes, and lets the kernel throw away any descriptor that comes along.
     pub fn receive(&self, buffer: &mut [u8]) -> Received {
         let kept = self.decoder.unfinished.len();
-        match passing::receive(&self.stream, &mut buffer[kept..], RecvFlags::DONTWAIT) {
-            Ok((bytes @ 1.., descriptor)) => {
+        match rustix::net::recv(&self.stream, &mut buffer[kept..], RecvFlags::DONTWAIT) {
+            Ok((bytes @ 1.., _)) => {
                 buffer[..kept].copy_from_slice(&self.decoder.unfinished);
-                Received::Bytes(kept + bytes, descriptor)
+                Received::Bytes(kept + bytes)
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Received::Nothing,
+            Err(Errno::AGAIN | Errno::INTR) => Received::Nothing,
             Ok(_) | Err(_) => Received::End,
         }
     }
@@ -59,7 +57,7 @@ impl Connection {
 #[derive(Debug, PartialEq)]
 pub enum Message<'a> {
     Bulletin(Bulletin<'a>),
-    Request(ProfileOrder),
+    Request(ProfileRequest),
 }
 
 #[derive(Default)]

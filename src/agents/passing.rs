@@ -30,15 +30,11 @@ pub fn send(
     Ok(())
 }
 
-/// Descriptors after the first are closed.
-pub fn receive(
-    from: &UnixStream,
-    into: &mut [u8],
-    flags: RecvFlags,
-) -> io::Result<(usize, Option<OwnedFd>)> {
+/// Only for a peer that is trusted, since closing a descriptor can take for ever.
+pub fn receive(from: &UnixStream, into: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = flags | RecvFlags::CMSG_CLOEXEC;
+    let flags = RecvFlags::CMSG_CLOEXEC;
     let received = recvmsg(from, &mut [IoSliceMut::new(into)], &mut control, flags)?;
     let attachment = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),

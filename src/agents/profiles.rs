@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use warpgauge_wire::daemon::{Denial, MAX_PROFILE_LENGTH, ProfileAnswer, ProfileOrder};
+use warpgauge_wire::daemon::{
+    Denial, MAX_PROFILE_LENGTH, ProfileAnswer, ProfileOrder, ProfileRequest,
+};
 
 use super::connection::Connection;
 use super::passing::send;
@@ -29,27 +30,28 @@ pub struct Errand {
 }
 
 impl Errand {
-    /// `process` is a pidfd, which the client can have only of a process that it sees.
     pub fn permit(
         client: &Peer,
-        process: Option<OwnedFd>,
-        order: ProfileOrder,
+        &ProfileRequest { ref process, order }: &ProfileRequest,
         (connections, peers): (&BTreeMap<u64, Connection>, &mut Peers),
         shared: &Arc<Shared>,
         now: Instant,
     ) -> Result<Self, Denial> {
         (order.length <= MAX_PROFILE_LENGTH).then_some(()).ok_or(Denial::TooLong)?;
         let asker = client.process.as_ref().map_err(|_| Denial::Unseen)?;
-        let job = process.and_then(|pidfd| peers.of_pidfd(&pidfd, now)).ok_or(Denial::NoProcess)?;
-        peers.may_inspect(client.uid, asker, &job).then_some(()).ok_or(Denial::NotPermitted)?;
-        let is_its_agent = |connection: &Connection| {
-            connection.status.is_some()
-                && connection.peer.process.as_ref().is_ok_and(|process| process.is(&job))
-        };
-        let (agent, _) =
-            connections.iter().rfind(|(_, it)| is_its_agent(it)).ok_or(Denial::NoAgent)?;
+        // Two containers may each have a process of one number and age.
+        let mut verdict = Err(Denial::NoAgent);
+        for (number, agent) in connections.iter().rev().filter(|(_, it)| it.status.is_some()) {
+            match peers.reread_if(&agent.peer, process, now) {
+                Some(job) if peers.may_inspect(client.uid, asker, &job) => {
+                    verdict = verdict.or(Ok(*number))
+                }
+                Some(_) => verdict = verdict.or(Err(Denial::NotPermitted)),
+                None => {}
+            }
+        }
         Ok(Self {
-            pending: Some((*agent, order)),
+            pending: Some((verdict?, order)),
             claim: order.sampling.map(|_| Claim::new(shared)),
             deadline: now + shared.options.call_timeout,
         })

@@ -1,6 +1,6 @@
 //! Whose the process at the other end of a Unix socket is. Only the kernel is believed.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use std::{fs, io};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
+use warpgauge_wire::daemon::ProcessId;
 
 use super::name::UNATTRIBUTED;
 pub use super::resolver::GONE;
@@ -46,15 +47,17 @@ pub struct PeerProcess {
     named_for: u32,
     /// Real, effective, saved and for the file system.
     uids: Vec<u32>,
-    /// In a PID namespace below that of procfs.
-    is_nested: bool,
+    /// In each PID namespace, from that of procfs inwards.
+    pids: Vec<u32>,
+    cgroup: String,
     /// The user in whose slice it is. It may run under any of that user's subordinate IDs.
     login: Option<u32>,
 }
 
 impl PeerProcess {
-    pub fn is(&self, other: &Self) -> bool {
-        (self.pid, self.start_ticks) == (other.pid, other.start_ticks)
+    /// In a PID namespace below that of procfs.
+    fn is_nested(&self) -> bool {
+        self.pids.len() > 1
     }
 
     /// Whoever connects could pass the socket on, and then become root by starting `sudo`.
@@ -129,12 +132,18 @@ impl Peers {
         Ok(Peer::new(uid, process.and_then(|it| it.unless_other_than(uid))))
     }
 
-    /// `None` if it has ended, cannot be seen from here, or the descriptor is no pidfd.
-    pub fn of_pidfd(&mut self, pidfd: &OwnedFd, now: Instant) -> Option<PeerProcess> {
-        let own = |folder| self.procfs.join(format!("self/{folder}/{}", pidfd.as_raw_fd()));
-        (fs::read_link(own("fd")).ok()?.as_os_str() == "anon_inode:[pidfd]").then_some(())?;
-        let pid = numbers(&fs::read_to_string(own("fdinfo")).ok()?, "\nPid:").next()?;
-        self.read(pid, now).ok().filter(|_| is_running(pidfd))
+    /// The peer's process as it is now, if that is the one that is `wanted`.
+    pub fn reread_if(
+        &mut self,
+        peer: &Peer,
+        wanted: &ProcessId,
+        now: Instant,
+    ) -> Option<PeerProcess> {
+        let is_it = |process: &PeerProcess| {
+            process.start_ticks == wanted.start_ticks && process.pids.ends_with(&wanted.pids)
+        };
+        let known = peer.process.as_ref().ok().filter(|it| is_it(it) && !wanted.pids.is_empty())?;
+        self.read(known.pid, now).ok().filter(is_it)
     }
 
     fn read(&mut self, pid: u32, now: Instant) -> Reading<PeerProcess> {
@@ -155,7 +164,8 @@ impl Peers {
             workload: process.workload.clone(),
             named_for: process.uid,
             uids: numbers(&status, "\nUid:").collect(),
-            is_nested: numbers(&status, "\nNSpid:").count() > 1,
+            pids: numbers(&status, "\nNSpid:").collect(),
+            cgroup: cgroup.clone(),
             login: slice.and_then(|(uid, _)| uid.parse().ok()).filter(|_| {
                 // A container may name the cgroups below its own as it likes.
                 process.workload.get("user").is_some()
@@ -192,14 +202,17 @@ impl Peers {
         named.map(|named| peer.rename(named)).is_none() && pods.is_readable
     }
 
-    /// For the job's owner, unless in another container, and for the host's root. The caller knows
-    /// that `asker` can see `job`, which rules out other PID namespaces.
+    /// For the job's owner, unless in another container, and for the host's root.
     pub fn may_inspect(&self, uid: u32, asker: &PeerProcess, job: &PeerProcess) -> bool {
-        let is_on_host = self.has_host_pids && asker.container().is_none() && !asker.is_nested;
-        let is_owner = job.uids.iter().all(|owner| *owner == uid)
-            && !job.uids.is_empty()
-            && asker.container().is_none_or(|own| Some(own) == job.container());
-        is_owner || (uid == 0 && is_on_host)
+        let is_on_host = self.has_host_pids && asker.container().is_none() && !asker.is_nested();
+        let is_within_reach = match asker.container() {
+            Some(own) => Some(own) == job.container(),
+            // A container of a kind that has no known name.
+            None if asker.is_nested() => job.is_nested() && asker.cgroup == job.cgroup,
+            None => true,
+        };
+        let is_owner = !job.uids.is_empty() && job.uids.iter().all(|owner| *owner == uid);
+        (is_owner && is_within_reach) || (uid == 0 && is_on_host)
     }
 }
 
@@ -208,7 +221,7 @@ fn is_running(pidfd: &OwnedFd) -> bool {
 }
 
 /// Those on the line that begins with `key`.
-fn numbers<'a>(text: &'a str, key: &str) -> impl Iterator<Item = u32> + use<'a> {
+pub fn numbers<'a>(text: &'a str, key: &str) -> impl Iterator<Item = u32> + use<'a> {
     let line = text.split_once(key).and_then(|(_, rest)| rest.lines().next());
     line.unwrap_or_default().split_whitespace().filter_map(|number| number.parse().ok())
 }

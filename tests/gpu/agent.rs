@@ -75,7 +75,7 @@ impl Job {
         line.trim_end().to_owned()
     }
 
-    fn ask(&mut self, turns: usize) {
+    fn ask(&self, turns: usize) {
         self.process.0.stdin.as_ref().unwrap().write_all(&vec![b'\n'; turns]).unwrap();
     }
 
@@ -185,13 +185,28 @@ pub fn shares() {
 
 pub fn pytorch_profiler() {
     let node = Node::new(&[]);
-    let lines = ["dormant", "sampled", "full"].map(|mode| [(mode, "late"), (mode, "first")]);
-    let lines: [_; 6] = lines.as_flattened().try_into().unwrap();
-    let printed = together(lines, |(mode, case)| {
-        let line = format!("{SHORT_WINDOWS} python3 torch_cases.py profiler_{case}");
-        Ran::of(&mut node.command(mode, &line)).ok()
+    let line = |case| format!("{SHORT_WINDOWS} python3 torch_cases.py profiler_{case}");
+    let early = ["dormant", "sampled", "full"].map(|mode| node.start(mode, &line("first")));
+    let cases = [("dormant", false), ("sampled", false), ("full", false), ("dormant", true)];
+    let printed = together(cases, |(mode, is_profiled)| {
+        let mut job = node.start(mode, &line("when_told"));
+        job.line();
+        std::thread::scope(|scope| {
+            if is_profiled {
+                scope.spawn(|| {
+                    assert_eq!(
+                        node.profile(&job, "--for 30s -s 3").notes(),
+                        ["sampled", "handed_over"]
+                    );
+                });
+            }
+            sleep(Duration::from_secs(3));
+            job.ask(1);
+        });
+        [job.line(), job.finish()]
     });
-    assert_eq!(printed, ["300\n200\n", "300\n"].repeat(3)[..]);
+    assert_eq!(printed, [["300", "200"]; 4]);
+    assert_eq!(early.map(Job::finish), ["300"; 3]);
 }
 
 pub fn profile_stalls() {
@@ -208,15 +223,9 @@ pub fn profile_stalls() {
         assert_eq!(profiled.notes(), ["sampled"], "{:?}", profiled.ran);
         assert_known_stalls(&profiled);
     }
-    sleep(Duration::from_secs(3));
-    let scrape = node.daemon.scrape();
-    println!("{:?}", scrape.all(r#"warpgauge_collector_state{collector="cupti"}"#));
     job.finish();
-    println!(
-        "FINISHED {:?}",
-        node.last_scrape().all(r#"gpu_kernel_stall_samples_total{reason="long_scoreboard"}"#)
-    );
-    node.daemon.until_grown(&scrape, observed, 0.4);
+    let waits = r#"gpu_kernel_stall_samples_total{kernel="chase",reason="long_scoreboard"} >0"#;
+    node.daemon.until_grown(&node.daemon.until(&[waits]), observed, 0.4);
 }
 
 pub fn profile_others() {

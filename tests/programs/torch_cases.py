@@ -3,6 +3,7 @@
 import hashlib
 import multiprocessing
 import os
+import select
 import sys
 import time
 
@@ -72,10 +73,11 @@ def profiler():
     profiled(200)
 
 
-def profiler_late():
-    """For an agent that takes CUPTI at a moment of its own."""
-    x, end = torch.ones(1024, device="cuda"), time.time() + 2
-    while time.time() < end:
+def profiler_when_told():
+    """Works until a line comes on stdin, for an agent that takes CUPTI at a moment of its own."""
+    x = torch.ones(1024, device="cuda").sin_()
+    print("running", flush=True)
+    while not select.select([sys.stdin], [], [], 0)[0]:
         x.sin_()
     profiler()
 

@@ -143,8 +143,22 @@ pub struct ProfileOrder {
     pub sampling: Option<SamplingRate>,
 }
 
-/// `warpgauge profile` sends its greeting and a [`ProfileOrder`] in one write, with a pidfd of the
-/// process attached. With `Ok` comes the other end of the agent's stream.
+/// What `warpgauge profile` sends after its greeting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProfileRequest {
+    pub process: ProcessId,
+    pub order: ProfileOrder,
+}
+
+/// Means the same process inside a container and outside.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessId {
+    /// Its number in each PID namespace, from the outermost that can be seen to its own.
+    pub pids: Vec<u32>,
+    pub start_ticks: u64,
+}
+
+/// With `Ok` comes the other end of the agent's stream.
 pub type ProfileAnswer = Result<(), Denial>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,8 +166,6 @@ pub enum Denial {
     TooLong,
     /// The daemon cannot tell who is asking.
     Unseen,
-    /// It has ended, or the daemon cannot see it.
-    NoProcess,
     NotPermitted,
     NoAgent,
     /// The daemon's own collector has not let go of the performance monitor.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll;
 
-use super::Server;
+use super::{Server, prod};
 use crate::agents::connection::Connection;
 use crate::agents::limits::{CONNECTIONS_PER_WORKLOAD, Refusal, greediest, price};
 use crate::workloads::peer::Peer;
@@ -26,9 +26,13 @@ impl Server {
         self.peers.refresh();
         for _ in 0..ACCEPTS_PER_TURN {
             match self.socket.0.accept() {
-                Ok((stream, _)) => {
-                    self.admit(stream, Instant::now()).map_err(|refusal| self.refuse(refusal)).ok();
-                }
+                Ok((stream, _)) => match self.judge(&stream, Instant::now()) {
+                    Ok(peer) => self.admit(stream, peer, Instant::now()),
+                    Err(refusal) => {
+                        self.refuse(refusal);
+                        prod::during(|| drop(stream));
+                    }
+                },
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 // Out of descriptors or memory, for which there is nothing to wait on.
                 Err(_) => return std::thread::sleep(RETRY),
@@ -37,19 +41,23 @@ impl Server {
     }
 
     /// The peer is identified at once, since it may be about to end.
-    fn admit(&mut self, stream: UnixStream, now: Instant) -> Result<(), Refusal> {
-        let peer = self.peers.of_stream(&stream, now).map_err(|_| Refusal::Connections)?;
+    fn judge(&mut self, stream: &UnixStream, now: Instant) -> Result<Peer, Refusal> {
+        let peer = self.peers.of_stream(stream, now).map_err(|_| Refusal::Connections)?;
         let fellows = self.connections.values().filter(|it| it.peer.workload == peer.workload);
         if fellows.count() >= CONNECTIONS_PER_WORKLOAD {
             return Err(Refusal::Connections);
         }
-        if !self.descriptors.have_room_for(&stream, self.connections.len()) {
+        if !self.descriptors.have_room_for(stream, self.connections.len()) {
             let loser = self.who_gives_way(&peer).ok_or(Refusal::Connections)?;
             self.close(loser, Some(Refusal::Connections));
         }
         self.last_number += 1;
+        self.watch(stream, self.last_number).map_err(|_| Refusal::Connections)?;
+        Ok(peer)
+    }
+
+    fn admit(&mut self, stream: UnixStream, peer: Peer, now: Instant) {
         let number = self.last_number;
-        self.watch(&stream, number).map_err(|_| Refusal::Connections)?;
         self.connections.insert(number, Connection::new(stream, peer, now));
         self.census = None;
         if self.is_early(number, now) {
@@ -57,7 +65,6 @@ impl Server {
         } else {
             self.charge(number, price::CONNECTION, now);
         }
-        Ok(())
     }
 
     /// The newest connection of the tenant who has most, if that leaves it no fewer than the newcomer's.

@@ -1,6 +1,7 @@
 //! The thread's loop: waits for the sockets, and keeps its own appointments.
 
 mod door;
+mod prod;
 mod reading;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -154,6 +155,7 @@ impl Server {
             self.unfinished_bytes -= connection.decoder.unfinished.len();
             self.census = None;
             refusal.into_iter().for_each(|refusal| self.refuse(refusal));
+            prod::during(|| drop(connection));
         }
     }
 

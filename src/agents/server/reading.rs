@@ -1,11 +1,10 @@
 //! Reads a connection, and acts on what it says.
 
-use std::os::fd::OwnedFd;
 use std::time::Instant;
 
-use warpgauge_wire::daemon::{Bulletin, Denial, ProfileOrder};
+use warpgauge_wire::daemon::{Bulletin, Denial, ProfileRequest};
 
-use super::Server;
+use super::{Server, prod};
 use crate::agents::connection::{BUFFER_BYTES, Connection, Message, Received};
 use crate::agents::limits::{Refusal, UNFINISHED_BYTES_PER_NODE, greediest, price};
 use crate::agents::profiles::{self, Errand};
@@ -54,8 +53,8 @@ impl Server {
         cost: &mut usize,
         now: Instant,
     ) -> Result<bool, Ending> {
-        let (mut bytes, mut descriptor) = match connection.receive(buffer) {
-            Received::Bytes(length, descriptor) => (&buffer[..length], descriptor),
+        let mut bytes = match prod::during(|| connection.receive(buffer)) {
+            Received::Bytes(length) => &buffer[..length],
             Received::Nothing => return Ok(false),
             Received::End => return Err(None),
         };
@@ -69,9 +68,9 @@ impl Server {
                         self.refuse(refusal);
                     }
                 }
-                Message::Request(order) => {
+                Message::Request(request) => {
                     *cost += price::PROFILE;
-                    self.request(connection, descriptor.take(), order, now)?;
+                    self.request(connection, &request, now)?;
                 }
             }
             // No agent comes near this, and the rest would keep everyone else waiting.
@@ -110,12 +109,11 @@ impl Server {
     fn request(
         &mut self,
         client: &mut Connection,
-        process: Option<OwnedFd>,
-        order: ProfileOrder,
+        request: &ProfileRequest,
         now: Instant,
     ) -> Result<(), Ending> {
         let known = (&self.connections, &mut self.peers);
-        let errand = Errand::permit(&client.peer, process, order, known, &self.shared, now);
+        let errand = Errand::permit(&client.peer, request, known, &self.shared, now);
         client.errand = Some(errand.map_err(|denial| {
             profiles::deny(&client.stream, denial);
             (denial == Denial::NotPermitted).then_some(Refusal::NotPermitted)

@@ -2,9 +2,12 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use nvml_standin::Scenario;
 use testkit::FakeAgent;
+use warpgauge::agents::passing;
 use warpgauge_wire::daemon::Bulletin;
 use warpgauge_wire::{Loss, Mode, Protocol};
 
@@ -86,4 +89,45 @@ fn unfinished_messages_have_a_limit_on_memory() {
     let mut agents: Vec<_> = (0..70).map(|_| connect(&rig, Mode::Full)).collect();
     agents.iter_mut().for_each(|agent| agent.send(&most_of_a_frame));
     daemon.until(&["warpgauge_agent_connections 64", &refusals("memory", "6")]);
+}
+
+#[test]
+fn a_descriptor_that_is_slow_to_close_holds_nobody_up() {
+    let rig = h100s(1);
+    let daemon = rig.start(&[]);
+    let mut good = connect(&rig, Mode::Full);
+    let deaf = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    // The daemon's copies must be the last. One is read, and one is unread when it hangs up.
+    daemon.signal(Signal::SIGSTOP);
+    let _peers = [FakeAgent::hello(Mode::Full), vec![0; 200_000]].map(|opening| {
+        let mut slow = std::net::TcpStream::connect(deaf.local_addr().unwrap()).unwrap();
+        slow.set_nonblocking(true).unwrap();
+        while slow.write(&[0; 1 << 16]).is_ok() {}
+        socket2::SockRef::from(&slow).set_linger(Some(Duration::from_secs(300))).unwrap();
+        let mut peer = UnixStream::connect(rig.path("run/agents/agent.sock")).unwrap();
+        peer.write_all(&opening).unwrap();
+        let status = Bulletin::Status { mode: Mode::Full, obstacle: None };
+        passing::send(&peer, Vec::new(), &status, Some(&slow.into())).unwrap();
+        peer
+    });
+    daemon.signal(Signal::SIGCONT);
+    daemon.until(&[&refusals("malformed", "1"), "gpu_agent_processes 2"]);
+    good.send(&period(&[("gemm", 3, 1000)]));
+    daemon.until(&[r#"gpu_kernel_launches_total{kernel="gemm"} 3"#]);
+}
+
+#[test]
+fn a_connected_agent_is_heard_through_a_flood_of_connections() {
+    let rig = h100s(1);
+    let daemon = rig.start(&[]);
+    let mut good = connect(&rig, Mode::Full);
+    daemon.until(&["gpu_agent_processes 1"]);
+    let flood =
+        || (0..200).for_each(|_| drop(UnixStream::connect(rig.path("run/agents/agent.sock"))));
+    flood();
+    good.send(&period(&[("gemm", 3, 1000)]));
+    testkit::eventually(|| {
+        flood();
+        daemon.scrape().check(&[r#"gpu_kernel_launches_total{kernel="gemm"} 3"#])
+    });
 }

@@ -6,10 +6,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use rustix::net::RecvFlags;
 use testkit::{Daemon, FakeAgent, Process, Ran, Rig, cupti};
 use warpgauge::agents::passing;
-use warpgauge_wire::daemon::{Denial, ProfileAnswer, ProfileOrder};
+use warpgauge_wire::daemon::{Denial, ProcessId, ProfileAnswer, ProfileOrder, ProfileRequest};
 use warpgauge_wire::{Device, KernelId, Message, Mode, Protocol, Totals, Work, decode, encode};
 
 use super::connect;
@@ -18,7 +17,7 @@ use crate::h100s;
 pub fn next_order(agent: &FakeAgent) -> (ProfileOrder, UnixStream) {
     let mut bytes = [0; 64];
     agent.0.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    let (length, stream) = passing::receive(&agent.0, &mut bytes, RecvFlags::empty()).unwrap();
+    let (length, stream) = passing::receive(&agent.0, &mut bytes).unwrap();
     (decode(&mut &bytes[..length]).unwrap().unwrap(), stream.unwrap().into())
 }
 
@@ -121,19 +120,17 @@ fn the_daemon_checks_a_request_for_itself() {
     let rig = h100s(1);
     let daemon = rig.start(&[]);
     let _agent = dormant_agent(&rig, &daemon);
-    let pidfd = rustix::process::pidfd_open(
-        rustix::process::getpid(),
-        rustix::process::PidfdFlags::empty(),
-    );
-    let file = std::fs::File::open("/proc/self").unwrap().into();
-    for (length, process, denial) in [
-        (Duration::MAX, pidfd.ok(), Denial::TooLong),
-        (Duration::ZERO, Some(file), Denial::NoProcess),
-        (Duration::ZERO, None, Denial::NoProcess),
+    let (own, start_ticks) =
+        (std::process::id(), procfs::process::Process::myself().unwrap().stat().unwrap().starttime);
+    for (length, pids, start_ticks, denial) in [
+        (Duration::MAX, vec![own], start_ticks, Denial::TooLong),
+        (Duration::ZERO, vec![own], start_ticks + 1, Denial::NoAgent),
+        (Duration::ZERO, vec![], start_ticks, Denial::NoAgent),
     ] {
         let mut stream = UnixStream::connect(rig.path("run/agents/agent.sock")).unwrap();
         let order = ProfileOrder { length, sampling: None };
-        passing::send(&stream, Protocol::PROFILE.greeting(), &order, process.as_ref()).unwrap();
+        let request = ProfileRequest { process: ProcessId { pids, start_ticks }, order };
+        passing::send(&stream, Protocol::PROFILE.greeting(), &request, None).unwrap();
         let mut answer = Vec::new();
         stream.read_to_end(&mut answer).unwrap();
         assert_eq!(decode::<ProfileAnswer>(&mut &answer[..]).unwrap(), Some(Err(denial)));
