@@ -105,7 +105,7 @@ fn assert_only_tiny_kernels(scrape: &Scrape) {
 
 pub fn windows() {
     let node = Node::new(&[]);
-    let mut job = node.start("sampled", &format!("{SHORT_WINDOWS} ./kernels replay"));
+    let job = node.start("sampled", &format!("{SHORT_WINDOWS} ./kernels replay"));
     // Reports come every 5 s, and a window may run a little over its 5 ms.
     let resident = [1.0, 2.5, 4.0, 5.5].map(|seconds| {
         node.daemon.until(&[&format!("gpu_agent_traced_seconds_total >{seconds}")]);

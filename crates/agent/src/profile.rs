@@ -49,6 +49,7 @@ impl Profile {
         session.tracer.try_again();
         if session.has_cuda() {
             session.tracer.open(session, None);
+            report.restart_clock();
         }
         if let Some(why) = session.tracer.refusal() {
             let is_taken = matches!(why, Notice::HandedOver { .. });

@@ -25,6 +25,10 @@ impl Report {
         Self { link, start, final_usage: None, names_sent: 0, has_gpus: false }
     }
 
+    pub fn restart_clock(&mut self) {
+        self.start = Reading::now();
+    }
+
     pub fn stop_clock(&mut self) {
         self.final_usage = Some(Reading::now().since(&self.start));
     }

@@ -162,7 +162,7 @@ impl Reporter {
             && self.uplink.is_heard()
             && self.profile.is_none()
             && session.sampler().is_none();
-        let window = is_sampling && tracer.refusal().is_none();
+        let window = is_sampling && tracer.claim(session).is_some();
         let window = window.then(|| self.schedule.at(Instant::now(), is_open));
         self.window_edge = window.map(|(_, edge)| edge);
         let is_profiling = self.profile.as_ref().is_some_and(Profile::wants_tracing);

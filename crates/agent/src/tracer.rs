@@ -9,11 +9,13 @@ use warpgauge_wire::{CuptiError, Feature, Loss, Notice};
 
 use crate::cupti::{Cupti, Subscription, Topic};
 use crate::locate::{self, Surroundings};
-use crate::session::Session;
+use crate::session::{Session, wait_until};
 use crate::submissions::SUBMISSIONS;
 use crate::tail::TAIL;
 use crate::{driver, host};
 
+/// For a profiler that was starting just as its calls were redirected. It must get CUPTI first.
+const TIME_FOR_OTHERS: Duration = Duration::from_millis(500);
 const LONGEST_TAIL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -131,6 +133,10 @@ impl Tracer {
         // First, so that a profiler which starts from now on waits for the hold and is seen.
         cupti.step_aside_for_other_users();
         host::finish_at_immediate_exit();
+        // Past `cuInit` the program runs beside us, and may be within such a call already.
+        if session.has_cuda() {
+            wait_until(TIME_FOR_OTHERS, || session.is_ending());
+        }
         Ok(cupti)
     }
 
