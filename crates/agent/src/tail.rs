@@ -4,6 +4,9 @@
 //! launched again untraced before those records are read, 1 us reads as milliseconds. So tracing
 //! goes on after a window until each graph has been launched once more, and that tail is thrown
 //! away. A graph that was too slow for this has its last launch dropped if it does come again.
+//!
+//! CUPTI also gives that place to a later record, which then has the start time of an untraced
+//! launch. So a record that starts before its window is dropped.
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -18,6 +21,9 @@ use crate::record::Record;
 const MAX_SPOILED: usize = 1 << 14;
 /// Records may be outstanding over many short windows.
 const MAX_TAILS: usize = 1024;
+
+/// The GPU's stamps are mapped onto the CPU's clock.
+const CLOCK_SLACK_NS: u64 = 100_000;
 
 pub static TAIL: LazyLock<Tail> = LazyLock::new(Tail::default);
 
@@ -38,6 +44,10 @@ struct State {
     tails: VecDeque<Launches>,
     /// No launch has come since the tail began.
     is_tail_empty: bool,
+    /// Of the window that follows the newest tail.
+    opened: Option<u64>,
+    /// Before that, no graph can have run untraced with a place to write to.
+    has_ever_closed: bool,
 }
 
 /// Consecutive numbers, which wrap.
@@ -45,6 +55,8 @@ struct State {
 struct Launches {
     first: u32,
     last: u32,
+    /// Of the window before them.
+    opened: Option<u64>,
 }
 
 impl Launches {
@@ -55,9 +67,11 @@ impl Launches {
 
 impl Tail {
     /// Call this before tracing is switched on.
-    pub fn open(&self) {
+    pub fn open(&self, now: u64) {
         self.is_in_tail.store(false, Ordering::Release);
-        self.state.lock().is_tracing = true;
+        let mut state = self.state.lock();
+        state.is_tracing = true;
+        state.opened = state.opened.or(state.has_ever_closed.then_some(now));
     }
 
     pub fn is_needed(&self) -> bool {
@@ -71,7 +85,8 @@ impl Tail {
 
     /// Call this before tracing is switched off, and [`Tail::end`] after.
     pub fn close(&self) {
-        self.state.lock().is_tracing = false;
+        let mut state = self.state.lock();
+        (state.is_tracing, state.has_ever_closed) = (false, true);
     }
 
     pub fn end(&self) {
@@ -81,7 +96,7 @@ impl Tail {
     /// For when no record is outstanding.
     pub fn clear(&self) {
         self.end();
-        *self.state.lock() = State::default();
+        *self.state.lock() = State { has_ever_closed: true, ..State::default() };
     }
 
     /// A kernel or a graph is about to be launched.
@@ -92,7 +107,8 @@ impl Tail {
         let mut state = self.state.lock();
         if std::mem::take(&mut state.is_tail_empty) {
             state.tails.truncate(MAX_TAILS - 1);
-            state.tails.push_front(Launches { first: launch, last: launch });
+            let opened = state.opened.take();
+            state.tails.push_front(Launches { first: launch, last: launch, opened });
         } else if let Some(tail) = state.tails.front_mut() {
             // Threads do not come here in the order of their numbers.
             if launch.wrapping_sub(tail.last).cast_signed() > 0 {
@@ -134,25 +150,34 @@ impl Tail {
     /// Takes out what was launched in a tail, and marks what is spoiled.
     pub fn sift(&self, records: &mut [Result<Option<Record>, Loss>]) {
         let state = self.state.lock();
-        if state.tails.is_empty() && state.spoiled.is_empty() {
-            return;
-        }
-        for record in records {
-            match *record {
-                Ok(Some(Record { launch, .. })) if state.is_in_a_tail(launch) => *record = Ok(None),
-                Ok(Some(Record { launch, .. })) if state.spoiled.contains(&launch) => {
-                    *record = Err(Loss::InvalidRecords);
-                }
-                _ => {}
+        for record in
+            records.iter_mut().filter(|_| state.has_ever_closed || !state.tails.is_empty())
+        {
+            let Ok(Some(Record { launch, during, .. })) = *record else { continue };
+            let is_early = |opened| during.start.saturating_add(CLOCK_SLACK_NS) < opened;
+            if state.is_in_a_tail(launch) {
+                *record = Ok(None);
+            } else if state.spoiled.contains(&launch)
+                || state.opening_of(launch).is_some_and(is_early)
+            {
+                *record = Err(Loss::InvalidRecords);
             }
         }
     }
 }
 
 impl State {
+    fn tails_after(&self, launch: u32) -> usize {
+        self.tails.partition_point(|tail| tail.first.wrapping_sub(launch).cast_signed() > 0)
+    }
+
     fn is_in_a_tail(&self, launch: u32) -> bool {
-        let later = |tail: &Launches| tail.first.wrapping_sub(launch).cast_signed() > 0;
-        self.tails.get(self.tails.partition_point(later)).is_some_and(|tail| tail.holds(launch))
+        self.tails.get(self.tails_after(launch)).is_some_and(|tail| tail.holds(launch))
+    }
+
+    fn opening_of(&self, launch: u32) -> Option<u64> {
+        let own_tail = self.tails_after(launch).checked_sub(1);
+        own_tail.map_or(self.opened, |index| self.tails[index].opened)
     }
 }
 
@@ -162,6 +187,8 @@ mod tests {
 
     use super::*;
     use crate::record::Subject;
+
+    const START: u64 = 1_000_000_000;
 
     fn launch(tail: &Tail, graph: usize, number: u32) -> bool {
         tail.note_launch(number);
@@ -173,7 +200,7 @@ mod tests {
             subject: Subject::Transfer(Transfer::Memset),
             device: Device(0),
             stream: 0,
-            during: Interval { start: 1, end: 2 },
+            during: Interval { start: START, end: START + 1 },
             count: 1,
             bytes: 0,
             in_graph: true,
@@ -186,7 +213,7 @@ mod tests {
     #[test]
     fn the_tail_takes_the_damage_for_graphs_that_come_again_in_time() {
         let tail = Tail::default();
-        tail.open();
+        tail.open(0);
         launch(&tail, 0xa, u32::MAX - 2);
         launch(&tail, 0xb, u32::MAX - 1);
         tail.begin();
@@ -194,7 +221,7 @@ mod tests {
         tail.close();
         tail.end();
         launch(&tail, 0xa, 2);
-        tail.open();
+        tail.open(0);
         launch(&tail, 0xa, 3);
         let fates = [u32::MAX - 2, u32::MAX - 1, u32::MAX, 0, 1, 3].map(|it| fate(&tail, it));
         assert_eq!(fates, ["counted", "counted", "ignored", "ignored", "ignored", "counted"]);
@@ -203,7 +230,7 @@ mod tests {
     #[test]
     fn a_graph_that_comes_again_untraced_loses_its_last_launch_only() {
         let tail = Tail::default();
-        tail.open();
+        tail.open(0);
         for (graph, number) in [(0xa, 1), (0xa, 2), (0xb, 3)] {
             launch(&tail, graph, number);
         }
@@ -212,5 +239,23 @@ mod tests {
         tail.end();
         launch(&tail, 0xa, 4);
         assert_eq!([1, 2, 3].map(|it| fate(&tail, it)), ["counted", "lost", "counted"]);
+    }
+
+    #[test]
+    fn a_record_may_not_start_before_its_own_window() {
+        let tail = Tail::default();
+        for (window, opened) in [(10, 2 * START), (20, START), (30, 2 * START)] {
+            tail.open(opened);
+            tail.note_launch(window);
+            tail.begin();
+            tail.note_launch(window + 1);
+            tail.close();
+            tail.end();
+        }
+        tail.open(3 * START);
+        assert_eq!(
+            [10, 20, 30, 40].map(|it| fate(&tail, it)),
+            ["counted", "counted", "lost", "lost"]
+        );
     }
 }

@@ -170,7 +170,7 @@ impl Tracer {
         hold.watch(Topic::LaunchTimes, true).map(|it| session.check(Feature::LaunchDelay, it));
         hold.watch(Topic::GraphLaunches, true);
         hold.watch(Topic::Tail, false);
-        TAIL.open();
+        TAIL.open(cupti.now());
         let began = Instant::now();
         match cupti.start_tracing() {
             // CUPTI waits for a synchronous copy to return. Nothing is launched meanwhile, so that
