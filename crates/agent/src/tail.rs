@@ -4,9 +4,7 @@
 //! launched again untraced before those records are read, 1 us reads as milliseconds. So tracing
 //! goes on after a window until each graph has been launched once more, and that tail is thrown
 //! away. A graph that was too slow for this has its last launch dropped if it does come again.
-//!
-//! CUPTI also gives that place to a later record, which then has the start time of an untraced
-//! launch. So a record that starts before its window is dropped.
+//! So is any record that starts before its window.
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -23,13 +21,13 @@ const MAX_SPOILED: usize = 1 << 14;
 const MAX_TAILS: usize = 1024;
 
 /// The GPU's stamps are mapped onto the CPU's clock.
-const CLOCK_SLACK_NS: u64 = 100_000;
+const CLOCK_SLACK_NS: u64 = 1_000_000;
 
 pub static TAIL: LazyLock<Tail> = LazyLock::new(Tail::default);
 
 #[derive(Default)]
 pub struct Tail {
-    /// Spares each launch the lock.
+    /// From a window's end until the next one, or until every record is in.
     is_in_tail: AtomicBool,
     state: Mutex<State>,
 }
@@ -83,19 +81,15 @@ impl Tail {
         self.is_in_tail.store(true, Ordering::Release);
     }
 
-    /// Call this before tracing is switched off, and [`Tail::end`] after.
+    /// Call this before tracing is switched off.
     pub fn close(&self) {
         let mut state = self.state.lock();
         (state.is_tracing, state.has_ever_closed) = (false, true);
     }
 
-    pub fn end(&self) {
-        self.is_in_tail.store(false, Ordering::Release);
-    }
-
     /// For when no record is outstanding.
     pub fn clear(&self) {
-        self.end();
+        self.is_in_tail.store(false, Ordering::Release);
         *self.state.lock() = State { has_ever_closed: true, ..State::default() };
     }
 
@@ -119,6 +113,14 @@ impl Tail {
         }
     }
 
+    /// A graph is about to be launched. The call can outlast the end of the window.
+    pub fn expect_graph(&self, graph: usize, launch: u32) {
+        let mut state = self.state.lock();
+        if state.is_tracing && !state.is_in_a_tail(launch) {
+            state.exposed.entry(graph).or_insert(launch);
+        }
+    }
+
     /// A graph's launch has returned. Says whether the tail was waiting only for this one.
     pub fn note_graph(&self, graph: usize, launch: u32) -> bool {
         let mut state = self.state.lock();
@@ -133,8 +135,10 @@ impl Tail {
             return before.is_some() && state.exposed.is_empty();
         } else if state.is_tracing {
             state.exposed.insert(graph, launch);
-        } else if self.is_in_tail.load(Ordering::Acquire) {
-            state.spoiled.insert(launch);
+        } else {
+            // It began before it could be seen, and may have been traced.
+            drop(state);
+            self.note_launch(launch);
         }
         false
     }
@@ -192,6 +196,7 @@ mod tests {
 
     fn launch(tail: &Tail, graph: usize, number: u32) -> bool {
         tail.note_launch(number);
+        tail.expect_graph(graph, number);
         tail.note_graph(graph, number)
     }
 
@@ -219,7 +224,6 @@ mod tests {
         tail.begin();
         assert_eq!([launch(&tail, 0xa, u32::MAX), launch(&tail, 0xb, 1)], [false, true]);
         tail.close();
-        tail.end();
         launch(&tail, 0xa, 2);
         tail.open(0);
         launch(&tail, 0xa, 3);
@@ -236,9 +240,24 @@ mod tests {
         }
         tail.begin();
         tail.close();
-        tail.end();
         launch(&tail, 0xa, 4);
         assert_eq!([1, 2, 3].map(|it| fate(&tail, it)), ["counted", "lost", "counted"]);
+    }
+
+    #[test]
+    fn a_launch_that_outlasts_the_window_is_waited_for_or_left_out() {
+        let tail = Tail::default();
+        tail.open(0);
+        tail.expect_graph(0xa, 1);
+        tail.begin();
+        assert!(tail.is_needed());
+        tail.note_graph(0xa, 1);
+        tail.expect_graph(0xb, 2);
+        assert!(tail.is_needed() && !launch(&tail, 0xa, 4));
+        tail.close();
+        tail.note_graph(0xb, 2);
+        tail.note_graph(0xc, 3);
+        assert_eq!([1, 2, 3].map(|it| fate(&tail, it)), ["counted", "lost", "ignored"]);
     }
 
     #[test]
@@ -250,7 +269,6 @@ mod tests {
             tail.begin();
             tail.note_launch(window + 1);
             tail.close();
-            tail.end();
         }
         tail.open(3 * START);
         assert_eq!(

@@ -201,7 +201,6 @@ impl Tracer {
         {
             TAIL.close();
             cupti.stop_tracing();
-            TAIL.end();
             hold.watch(Topic::Tail, false);
             hold.watch(Topic::LaunchTimes, false);
             hold.phase = Phase::Draining;

@@ -221,6 +221,10 @@ unsafe fn entry(id: u32, call: &abi::CallData) -> Option<Happening<'static>> {
     if is_launch {
         TAIL.note_launch(call.correlation);
     }
+    if GRAPH_LAUNCHES.contains(&id) {
+        // SAFETY: the first argument is the graph's handle.
+        TAIL.expect_graph(unsafe { *call.arguments.cast() }, call.correlation);
+    }
     IS_COUNTING.load(Ordering::Relaxed).then_some(())?;
     // SAFETY: the context or device is the only argument of the calls that release one.
     unsafe {
