@@ -79,6 +79,19 @@ impl Signal {
         Self::L1Misses,
     ];
 
+    /// The one that it is divided by or into, or else itself. Both must cover the same time.
+    pub fn partner(self) -> Self {
+        match self {
+            Self::Instructions => Self::ActiveCycles,
+            Self::ActiveCycles => Self::Instructions,
+            Self::L2Hits => Self::L2Lookups,
+            Self::L2Lookups => Self::L2Hits,
+            Self::L1Hits => Self::L1Misses,
+            Self::L1Misses => Self::L1Hits,
+            alone => alone,
+        }
+    }
+
     pub fn formula(self) -> Formula {
         match self {
             Self::SmActive | Self::TensorActive | Self::DramActive | Self::Occupancy => {

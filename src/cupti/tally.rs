@@ -125,7 +125,7 @@ impl Tally {
         let activity = Signal::ACTIVITY.into_iter().filter(|_| with_activity);
         for signal in activity.chain(Signal::DETAIL) {
             let (mean, total) = families(signal);
-            let amount = window.amounts.get(&signal).ok_or(Cause::UNSUPPORTED);
+            let amount = window.amount(signal);
             out.put(total, (), amount.map(|_| self.amounts[&signal]));
             if let Some(mean) = mean {
                 out.put(mean, (), amount.map(|amount| amount / window.seconds));
@@ -143,8 +143,8 @@ impl Tally {
 }
 
 fn instructions_per_cycle(window: &Window) -> Reading<f64> {
-    let amount = |signal| window.amounts.get(&signal).copied().ok_or(Cause::UNSUPPORTED);
-    let (instructions, cycles) = (amount(Signal::Instructions)?, amount(Signal::ActiveCycles)?);
+    let (instructions, cycles) =
+        (window.amount(Signal::Instructions)?, window.amount(Signal::ActiveCycles)?);
     if cycles > 0.0 { Ok(instructions / cycles) } else { Err(Cause::NO_DATA) }
 }
 

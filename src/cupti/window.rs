@@ -1,12 +1,13 @@
 //! What one GPU did over some samples.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::ffi::Sample;
 use super::plan::{Plan, split};
 use super::signals::Signal;
+use crate::reading::{Cause, Reading};
 
 /// Ten periods of the slowest system clock. A longer sample has a wrong timestamp.
 const LONGEST_SAMPLE_SECONDS: f64 = 10.0;
@@ -18,7 +19,9 @@ pub struct Window {
     /// Seconds for a share of the peak rate, and otherwise a count.
     pub amounts: BTreeMap<Signal, f64>,
     pub custom: BTreeMap<String, Custom>,
-    /// Samples with a value that cannot be true.
+    /// Detail that had a value which cannot be true. It has no amount.
+    pub spoiled: BTreeSet<Signal>,
+    /// Samples whose time, activity or most values cannot be true.
     pub refused_samples: u32,
 }
 
@@ -38,17 +41,22 @@ impl Window {
         let amount = |(signal, positions): &(Signal, Vec<usize>)| {
             let values: Vec<_> =
                 positions.iter().map(|&position| sample.values[position]).collect();
-            Some((*signal, signal.formula().amount(&values, seconds)?))
+            (*signal, signal.formula().amount(&values, seconds))
         };
-        let amounts: Option<Vec<_>> = plan.signals.iter().map(amount).collect();
+        let amounts: Vec<_> = plan.signals.iter().map(amount).collect();
+        let impossible = || amounts.iter().filter(|(_, amount)| amount.is_none()).map(|it| it.0);
         let is_timed = seconds > 0.0 && seconds < LONGEST_SAMPLE_SECONDS;
-        let Some(amounts) = amounts.filter(|_| is_timed) else {
+        let is_garbage = impossible().count() * 2 > amounts.len()
+            || impossible().any(|signal| Signal::ACTIVITY.contains(&signal));
+        if !is_timed || is_garbage {
             return self.refused_samples += 1;
-        };
-        self.seconds += seconds;
-        for (signal, amount) in amounts {
-            *self.amounts.entry(signal).or_default() += amount;
         }
+        self.seconds += seconds;
+        self.spoiled.extend(impossible().flat_map(|signal| [signal, signal.partner()]));
+        for (signal, amount) in amounts {
+            *self.amounts.entry(signal).or_default() += amount.unwrap_or_default();
+        }
+        self.amounts.retain(|signal, _| !self.spoiled.contains(signal));
         for (name, position) in &plan.custom {
             let value = sample.values[*position];
             if (0.0..1e300).contains(&value) {
@@ -56,6 +64,12 @@ impl Window {
                 custom.add(value, seconds);
             }
         }
+    }
+
+    pub fn amount(&self, signal: Signal) -> Reading<f64> {
+        let why =
+            if self.spoiled.contains(&signal) { Cause::IMPLAUSIBLE } else { Cause::UNSUPPORTED };
+        self.amounts.get(&signal).copied().ok_or(why)
     }
 
     /// Whether the hardware counted nothing at all, which a GPU at work cannot do.

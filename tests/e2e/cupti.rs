@@ -217,6 +217,22 @@ fn each_fault_is_a_state_without_readings_and_passes_by_itself() {
 }
 
 #[test]
+fn one_impossible_counter_takes_only_its_partner_with_it() {
+    let rig = without_gpm();
+    let daemon = start(&rig, "GH100", &[]);
+    let before = daemon.until(&[SAMPLING, "gpu_l2_cache_hits_total >0"]);
+    rig.write("cupti/odd-hit-rate", "");
+    daemon.until(&[
+        &state("degraded", "implausible"),
+        "gpu_l2_cache_* absent",
+        "gpu_sm_active_ratio 0.8",
+        "gpu_dram_read_bytes_total >0",
+    ]);
+    std::fs::remove_file(rig.path("cupti/odd-hit-rate")).unwrap();
+    daemon.until(&["gpu_l2_cache_lookups_total >0"]).assert_no_counter_below(&before);
+}
+
+#[test]
 fn a_monitor_that_is_taken_or_forbidden_is_tried_again() {
     for (code, reason, remedy) in [("26", "busy", "Nsight"), ("35", "no_permission", "CAP_PERFMON")]
     {

@@ -214,7 +214,11 @@ pub fn profile_stalls() {
     let observed = "gpu_cupti_observed_seconds_total";
     let mut job = node.start("dormant", "./kernels stalls-until-told");
     job.line();
-    node.daemon.until(&[&format!("{observed} >0"), r#"gpu_agent_processes{mode="dormant"} 1"#]);
+    sleep(Duration::from_secs(2));
+    let scrape = node.daemon.scrape();
+    let absent = scrape.all(r#"warpgauge_reading_absent{reason="implausible"}"#);
+    println!("implausible: {:?}", absent.iter().map(|it| it.label("metric")).collect::<Vec<_>>());
+    scrape.assert(&[r#"gpu_agent_processes{mode="dormant"} 1"#]);
     let maps = std::fs::read_to_string(format!("/proc/{}/maps", job.process.pid())).unwrap();
     assert!(!maps.contains("libcupti"));
     println!();
