@@ -60,6 +60,7 @@ int main(int count, char **steps) {
 #define STEP(name) if (!strcmp(*steps, name))
         STEP("init") cuInit(0), call("standin_create_context", 0);
         STEP("work") call("standin_replay", 0);
+        STEP("graphs") for (int i = 0; i < 300; i++) call("standin_launch_graph", 0), usleep(7000);
         STEP("tracing?") call("standin_say_if_tracing", 0);
         STEP("damaged-work") call("standin_replay", 1);
         STEP("subscribe") printf("subscribed: %d\n", cuptiSubscribe(&handle, take, NULL));

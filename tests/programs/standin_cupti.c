@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { END_OF_BUFFER = 12, NOT_COMPATIBLE = 14, FORBIDDEN = 35, TAKEN = 39 };
 enum { SERIAL_KERNEL = 3, KERNEL = 10, DRIVER = 1, RESOURCE = 3, CONTEXT = 0x100 };
@@ -20,6 +21,7 @@ static uint8_t kinds[64], callbacks[4][1024], *buffer;
 static size_t size, filled, dropped, record_sizes[64];
 static uint8_t recording[1 << 16];
 static size_t recorded;
+static uint64_t *unread_graph_record;
 
 __attribute__((constructor)) static void load(void) {
     FILE *file = fopen(getenv("RECORDING"), "rb");
@@ -59,7 +61,7 @@ int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
 
 static void deliver(void) {
     if (buffer) take(NULL, 0, buffer, size, filled);
-    buffer = NULL, size = filled = 0;
+    buffer = NULL, size = filled = 0, unread_graph_record = NULL;
 }
 
 int cuptiActivityFlushAll(uint32_t forced) {
@@ -98,6 +100,37 @@ static void launch(uintptr_t on_exit, uint32_t correlation) {
     notify(DRIVER, 307, (uintptr_t[9]){on_exit, [5] = CONTEXT, [8] = correlation});
 }
 
+// NULL if there is no buffer.
+static uint64_t *append(const void *record, uint32_t length) {
+    if (filled + length > size) {
+        size_t max_records;
+        deliver();
+        lend(&buffer, &size, &max_records);
+    }
+    if (!buffer) return NULL;
+    uint64_t *words = memcpy(buffer + filled, record, length);
+    filled += record_sizes[*(uint8_t *)record] = length;
+    return words;
+}
+
+// A graph of one kernel of 1 us, in a call that takes 3 ms. As on a real GPU, an untraced launch
+// writes its end into the record of the last traced one.
+void standin_launch_graph(void) {
+    static uint32_t correlation;
+    uintptr_t graph = 0x200, call[9] = {0, [2] = (uintptr_t)&graph, [5] = CONTEXT, [8] = ++correlation};
+    notify(DRIVER, 514, call);
+    pthread_mutex_lock(&lock);
+    uint64_t now;
+    cuptiGetTimestamp(&now);
+    uint64_t record[27] = {KERNEL, 0, now, now + 1000, [11] = (uint64_t)correlation << 32,
+                           [13] = (uintptr_t) "node", [19] = 1ull << 32};
+    if (kinds[KERNEL]) unread_graph_record = append(record, sizeof record);
+    else if (unread_graph_record) unread_graph_record[3] = now;
+    pthread_mutex_unlock(&lock);
+    usleep(3000);
+    call[0] = 1, notify(DRIVER, 514, call);
+}
+
 // Hands out the recording as if it began in half a second. `damage` spoils its first kernels and drops some.
 void standin_replay(int damage) {
     launch(0, 0);
@@ -111,14 +144,8 @@ void standin_replay(int damage) {
         uint8_t *original = at + 4, *name = original + length + 4, kind = *original;
         at = name + name_length;
         if (!kinds[kind] || !lend) continue;
-        if (filled + length > size) {
-            size_t max_records;
-            deliver();
-            lend(&buffer, &size, &max_records);
-        }
-        if (!buffer) continue;
-        uint64_t *words = memcpy(buffer + filled, original, length);
-        filled += record_sizes[kind] = length;
+        uint64_t *words = append(original, length);
+        if (!words) continue;
         if (!shift) shift = now + 500000000 - words[2];
         words[2] += shift, words[3] += shift;
         if (kind != KERNEL) continue;

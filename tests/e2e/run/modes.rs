@@ -103,6 +103,17 @@ fn sampling_counts_what_it_saw_in_a_part_of_the_time() {
 }
 
 #[test]
+fn the_end_of_a_window_gives_no_graph_a_wrong_length() {
+    let rig = crate::h100s(1);
+    let daemon = rig.start(&[]);
+    Ran::of(&mut command(&rig, "MODE=sampled WINDOW_MS=5 PERIOD_MS=25", "init graphs")).ok();
+    daemon.until(&["gpu_agent_processes absent"]);
+    let scrape = daemon.until(&["gpu_launch_duration_seconds_count >0"]);
+    let launches = scrape.value("gpu_launch_duration_seconds_count");
+    assert_near("seconds", scrape.value("gpu_launch_duration_seconds_sum"), launches * 1e-6, 1e-7);
+}
+
+#[test]
 fn a_dormant_agent_does_not_even_look_for_cupti() {
     let rig = crate::h100s(1);
     let daemon = rig.start(&[]);
