@@ -14,6 +14,7 @@ pub mod health;
 pub mod identity;
 pub mod metrics;
 pub mod nvml;
+mod open_files;
 pub mod papi;
 pub mod pci;
 pub mod peak;

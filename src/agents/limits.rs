@@ -5,9 +5,8 @@ use std::hash::Hash;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
 use crate::metrics::Labels;
+use crate::open_files;
 use crate::workloads::peer::{Peer, Tenant};
 
 pub const CONNECTIONS_PER_WORKLOAD: usize = 256;
@@ -74,9 +73,7 @@ impl Descriptors {
 
     /// Raises the limit on open files as far as is needed and allowed.
     pub fn beside(http_connections: u16) -> Self {
-        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).expect("Linux has this limit");
-        let wanted = Self::WANTED.clamp(soft, hard);
-        let limit = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted);
+        let limit = open_files::raise_limit(Self::WANTED);
         let left = limit.saturating_sub(Self::FOR_COLLECTORS + u64::from(http_connections));
         Self { below: left.try_into().unwrap_or(RawFd::MAX) }
     }

@@ -29,18 +29,12 @@ impl Places {
     fn read(&mut self, store: &Store) {
         let snapshot = store.snapshot();
         for gpu in snapshot.fleet.gpus.iter().filter_map(|gpu| gpu.identity.as_ref()) {
-            self.labels.extend(parse(&gpu.uuid).map(|uuid| (uuid, gpu.labels.clone())));
+            self.labels.extend(GpuUuid::parse(&gpu.uuid).map(|uuid| (uuid, gpu.labels.clone())));
             let devices = snapshot.samples_of(gpu).filter(|sample| *sample.metric == mig::INFO);
             self.labels.extend(devices.filter_map(|device| {
                 let instance = [("gpu_instance", device.labels.get("gpu_instance")?)];
-                Some((parse(device.labels.get("mig_uuid")?)?, gpu.labels.with(instance)))
+                Some((GpuUuid::parse(device.labels.get("mig_uuid")?)?, gpu.labels.with(instance)))
             }));
         }
     }
-}
-
-/// `GPU-` or `MIG-`, then 32 hexadecimal digits in groups.
-fn parse(uuid: &str) -> Option<GpuUuid> {
-    let number = u128::from_str_radix(&uuid.get(4..)?.replace('-', ""), 16).ok()?;
-    Some(GpuUuid(number.to_be_bytes()))
 }

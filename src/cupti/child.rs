@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use warpgauge_wire::daemon::GpuUuid;
 
 use super::failure::{Failure, Fault};
 use super::ffi::{Chip, Cupti, Device, Sampler};
@@ -115,8 +116,7 @@ fn open(request: &Request) -> Result<Vec<Gpu<'_>>, Failure> {
     cupti.initialise()?;
     let gpu = |wanted| {
         let Wanted { uuid, .. }: &Wanted = wanted;
-        let digits = uuid.trim_start_matches("GPU-").replace('-', "");
-        let uuid = u128::from_str_radix(&digits, 16).ok().map(u128::to_be_bytes);
+        let uuid = GpuUuid::parse(uuid).map(|uuid| uuid.0);
         let device =
             devices.iter().find(|(_, known)| Some(*known) == uuid).map(|(device, _)| *device);
         Gpu {

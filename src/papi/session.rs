@@ -1,11 +1,11 @@
 //! A loaded libpapi, with the events that it can count.
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use warpgauge_papi::{Event, LoadError, Papi};
 
 use super::events::{BAD_EVENT, IN_PROCESS_COMPONENTS, NodeEvents, Selection};
 use super::{PapiOptions, SPEC};
 use crate::metrics::{Labels, Output};
+use crate::open_files;
 use crate::reading::Cause;
 
 crate::metrics! {
@@ -101,9 +101,7 @@ impl Session {
 
 /// Raises the limit on open files as far as is needed and allowed. Gives the threads that fit.
 fn make_room(events: usize) -> usize {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return 0 };
-    let wanted = (RESERVED_DESCRIPTORS + (MOST_THREADS * events) as u64).clamp(soft, hard);
-    let limit = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted);
+    let limit = open_files::raise_limit(RESERVED_DESCRIPTORS + (MOST_THREADS * events) as u64);
     let descriptors = limit.saturating_sub(RESERVED_DESCRIPTORS) as usize;
     descriptors.checked_div(events).unwrap_or(0).min(MOST_THREADS)
 }

@@ -1,6 +1,6 @@
 //! `warpgauge profile`: `run`'s report on a stretch of a program that is running already.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -11,8 +11,8 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
+use warpgauge_wire::SamplingRate;
 use warpgauge_wire::daemon::ProfileOrder;
-use warpgauge_wire::{Reader, SamplingRate};
 
 use super::output::Output;
 use super::profile::{Profile, STACK_BYTES};
@@ -101,15 +101,7 @@ fn on_a_thread<T: Send + 'static>(
 
 /// With it, whether the agent said anything.
 fn read(pid: Pid, source: impl Read) -> (Profile, bool) {
-    let (mut profile, mut has_answered) = (Profile::new(pid.as_raw_pid()), false);
-    let mut reader = Reader::new(BufReader::with_capacity(1 << 16, source.take(MOST_BYTES)));
-    while !profile.has_finished && profile.garbled.is_none() {
-        match reader.message() {
-            Ok(Some(message)) => profile.absorb(message, &AtomicUsize::new(0)),
-            Ok(None) => break,
-            Err(error) => profile.garbled = Some(error.to_string()),
-        }
-        has_answered = true;
-    }
+    let mut profile = Profile::new(pid.as_raw_pid());
+    let has_answered = profile.read(source.take(MOST_BYTES), &AtomicUsize::new(0));
     (profile, has_answered)
 }

@@ -1,6 +1,5 @@
 //! The socket on which the agents of a program report.
 
-use std::io::BufReader;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -16,7 +15,6 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
 use socket2::SockRef;
 use tempfile::NamedTempFile;
-use warpgauge_wire::Reader;
 
 use super::profile::{Profile, STACK_BYTES};
 use super::timeline;
@@ -95,15 +93,6 @@ fn is_open(listener: &UnixListener) -> bool {
 fn read(connection: &UnixStream, room_for_spans: &AtomicUsize) -> Profile {
     let peer = getsockopt(connection, sockopt::PeerCredentials);
     let mut profile = Profile::new(peer.map_or(0, |peer| peer.pid()));
-    let mut reader = Reader::new(BufReader::with_capacity(1 << 16, connection));
-    loop {
-        match reader.message() {
-            Ok(Some(message)) => profile.absorb(message, room_for_spans),
-            Ok(None) => return profile,
-            Err(error) => {
-                profile.garbled = Some(error.to_string());
-                return profile;
-            }
-        }
-    }
+    profile.read(connection, room_for_spans);
+    profile
 }

@@ -1,13 +1,14 @@
 //! The sum of what one process's agent has sent.
 
 use std::collections::BTreeMap;
+use std::io::{BufReader, Read};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use warpgauge_wire::symbol::demangle;
 use warpgauge_wire::{
-    Codelet, Device, Instruction, Interval, KernelId, Lane, Loss, Message, Notice, Span, Totals,
-    Usage, Work, Worker,
+    Codelet, Device, Instruction, Interval, KernelId, Lane, Loss, Message, Notice, Reader, Span,
+    Totals, Usage, Work, Worker,
 };
 
 pub use warpgauge_wire::symbol::STACK_BYTES;
@@ -46,6 +47,21 @@ struct Gpu {
 impl Profile {
     pub fn new(pid: i32) -> Self {
         Self { pid, ..Self::default() }
+    }
+
+    /// Absorbs a stream up to its end. Says whether anything came.
+    pub fn read(&mut self, source: impl Read, room_for_spans: &AtomicUsize) -> bool {
+        let mut reader = Reader::new(BufReader::with_capacity(1 << 16, source));
+        let mut has_heard = false;
+        while !self.has_finished && self.garbled.is_none() {
+            match reader.message() {
+                Ok(Some(message)) => self.absorb(message, room_for_spans),
+                Ok(None) => break,
+                Err(error) => self.garbled = Some(error.to_string()),
+            }
+            has_heard = true;
+        }
+        has_heard
     }
 
     /// `room_for_spans` is shared by all the processes of a program.

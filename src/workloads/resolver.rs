@@ -17,6 +17,7 @@ use super::Member;
 use super::allocation::{self, Device, Holder};
 use super::cgroup::{self, Job, Owner};
 use super::name::{self, PodContainer, Users};
+use super::peer::numbers;
 use super::pods::Pods;
 use crate::cli::CollectOptions;
 use crate::metrics::Labels;
@@ -325,5 +326,5 @@ fn text_of(directory: &ProcDir, file: &str) -> Option<String> {
 /// The directory's owner would be root for any process that has made itself undumpable.
 fn real_uid(directory: &ProcDir) -> Option<u32> {
     let status = text_of(directory, "status")?;
-    status.split_once("\nUid:")?.1.split_whitespace().next()?.parse().ok()
+    numbers(&status, "\nUid:").next()
 }

@@ -70,6 +70,14 @@ pub enum Obstacle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GpuUuid(pub [u8; 16]);
 
+impl GpuUuid {
+    /// From NVML's spelling: `GPU-` or `MIG-`, then 32 hexadecimal digits in groups.
+    pub fn parse(text: &str) -> Option<Self> {
+        let number = u128::from_str_radix(&text.get(4..)?.replace('-', ""), 16).ok()?;
+        Some(Self(number.to_be_bytes()))
+    }
+}
+
 /// Spelled as NVML spells what follows `GPU-` or `MIG-`.
 impl std::fmt::Display for GpuUuid {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -15,3 +15,12 @@ pub use settings::{GpuEvent, Mode, Sampling, SamplingRate, Settings, Windows};
 
 /// Every file name of the agent begins like this.
 pub const AGENT_FILE_STEM: &str = "libwarpgauge_agent";
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

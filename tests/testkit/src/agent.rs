@@ -44,7 +44,7 @@ impl FakeAgent {
 
     /// From NVML's spelling, with `GPU-` or `MIG-`.
     pub fn uuid(text: &str) -> GpuUuid {
-        GpuUuid(u128::from_str_radix(&text[4..].replace('-', ""), 16).unwrap().to_be_bytes())
+        GpuUuid::parse(text).unwrap()
     }
 
     /// Five seconds, one of them traced, in which 1,000 bytes went to the GPU. Each kernel is a
