@@ -119,6 +119,19 @@ pub fn windows() {
     assert!(resident[3] < resident[1] + 32.0);
 }
 
+pub fn late_subscription() {
+    let node = Node::new(&[]);
+    let line = format!("{SHORT_WINDOWS} LD_PRELOAD=./slow_tables.so ./kernels replay");
+    for mode in ["dormant", "sampled"].repeat(2) {
+        let mut job = node.start(mode, &line);
+        job.line();
+        for _ in 0..2 {
+            assert!(node.profile(&job, "--for 100ms").launches("tick") > 0);
+        }
+        job.finish();
+    }
+}
+
 pub fn estimate() {
     let node = Node::new(&[]);
     let mut job = node.start("sampled", "WARPGAUGE_AGENT_PERIOD_MS=300 ./kernels replay");
@@ -216,9 +229,12 @@ pub fn profile_stalls() {
     job.line();
     sleep(Duration::from_secs(2));
     let scrape = node.daemon.scrape();
-    let absent = scrape.all(r#"warpgauge_reading_absent{reason="implausible"}"#);
-    println!("implausible: {:?}", absent.iter().map(|it| it.label("metric")).collect::<Vec<_>>());
-    scrape.assert(&[r#"gpu_agent_processes{mode="dormant"} 1"#]);
+    scrape.assert(&[
+        r#"gpu_agent_processes{mode="dormant"} 1"#,
+        // Its scattered reads give CUPTI's L2 hit rate a negative value.
+        r#"warpgauge_collector_state{collector="cupti",state="ok"} 1"#,
+        "gpu_l2_cache_misses_total >1e9",
+    ]);
     let maps = std::fs::read_to_string(format!("/proc/{}/maps", job.process.pid())).unwrap();
     assert!(!maps.contains("libcupti"));
     println!();

@@ -38,6 +38,7 @@ const TESTS: &[(&str, fn())] = &[
     ("run_changes_no_pytorch_result_and_follows_children", run::pytorch),
     ("run_hands_over_to_the_pytorch_profiler", run::pytorch_profiler),
     ("agent_lasts_through_1000_windows_over_graphs", agent::windows),
+    ("agent_subscribes_while_graphs_are_built", agent::late_subscription),
     ("agent_gives_an_estimate_of_all_launches", agent::estimate),
     ("agent_lasts_through_30_million_graph_records", agent::many_records),
     ("agent_samples_the_shares_that_it_traces", agent::shares),

@@ -18,6 +18,7 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     for (name, source) in [
         ("kernels.cu", KERNELS),
         ("bare_tracer.c", include_str!("../programs/bare_tracer.c")),
+        ("slow_cupti_tables.c", include_str!("../programs/slow_cupti_tables.c")),
         ("torch_cases.py", include_str!("../programs/torch_cases.py")),
     ] {
         fs::write(folder.join(name), source).unwrap();
@@ -25,6 +26,7 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let builds = [
         "-arch=native -lineinfo -o kernels kernels.cu",
         "-DBEFORE_MAIN -shared -Xcompiler=-fPIC -o early.so bare_tracer.c -lcupti",
+        "-shared -Xcompiler=-fPIC -cudart=none -o slow_tables.so slow_cupti_tables.c",
     ];
     let nvcc =
         |line: &str| Ran::of(Command::new("nvcc").args(line.split(' ')).current_dir(&folder));

@@ -61,6 +61,7 @@ int main(int count, char **steps) {
         STEP("init") cuInit(0), call("standin_create_context", 0);
         STEP("work") call("standin_replay", 0);
         STEP("graphs") for (int i = 0; i < 300; i++) call("standin_launch_graph", 0), usleep(7000);
+        STEP("build-graphs") for (int i = 0; i < 2000; i++) call("standin_create_graph_node", 0), usleep(1000);
         STEP("tracing?") call("standin_say_if_tracing", 0);
         STEP("damaged-work") call("standin_replay", 1);
         STEP("subscribe") printf("subscribed: %d\n", cuptiSubscribe(&handle, take, NULL));

@@ -22,15 +22,20 @@ static size_t size, filled, dropped, record_sizes[64];
 static uint8_t recording[1 << 16];
 static size_t recorded;
 static uint64_t *unread_graph_record;
+static pthread_key_t thread_state;
+static volatile int is_attached, has_table;
+static uint8_t *volatile table;
 
 __attribute__((constructor)) static void load(void) {
     FILE *file = fopen(getenv("RECORDING"), "rb");
     recorded = fread(recording, 1, sizeof recording, file);
     fclose(file);
+    pthread_key_create(&thread_state, NULL);
 }
 
 int cuptiGetVersion(uint32_t *version) { return memcpy(version, recording, 4), 0; }
 int cuptiGetDeviceId(void *context, uint32_t *device) { return *device = 0; }
+int cuptiGetThreadIdType(uint32_t *type) { return is_attached = 1, *type = 0; }
 int cuptiActivityDisable(uint32_t kind) { return kinds[kind] = 0; }
 int cuptiActivityRegisterCallbacks(void *a, void *b) { return lend = a, take = b, 0; }
 int cuptiUnsubscribe(void *handle) { return subscriber = NULL, 0; }
@@ -51,7 +56,10 @@ int cuptiGetTimestamp(uint64_t *now) {
 
 int cuptiSubscribe(void **handle, void *callback, void *data) {
     if (subscriber) return TAKEN;
-    memset(callbacks, 0, sizeof callbacks);
+    // As in the real one, the table is announced before it is there.
+    is_attached = has_table = 1;
+    usleep(5000);
+    table = memset(callbacks, 0, sizeof callbacks);
     return subscriber = callback, subscriber_data = data, 0;
 }
 
@@ -95,6 +103,11 @@ static void notify(uint32_t domain, uint32_t id, const uintptr_t *data) {
 
 void standin_say_if_tracing(void) { printf("tracing: %d\n", kinds[KERNEL]); }
 void standin_create_context(void) { notify(RESOURCE, 1, (uintptr_t[3]){CONTEXT}); }
+
+// What the driver has CUPTI do for each node, whether or not anybody has subscribed.
+void standin_create_graph_node(void) {
+    if (is_attached && !pthread_getspecific(thread_state) && has_table && *table) abort();
+}
 
 static void launch(uintptr_t on_exit, uint32_t correlation) {
     notify(DRIVER, 307, (uintptr_t[9]){on_exit, [5] = CONTEXT, [8] = correlation});

@@ -142,7 +142,11 @@ impl Tracer {
 
     fn subscribe(&'static self, session: &Session) -> Result<Subscription, Notice> {
         let cupti = self.load(session)?;
-        let mut subscription = cupti.subscribe().map_err(tracing_failed)?;
+        let subscription = match session.has_cuda() {
+            true => cupti.with_program_held(|| cupti.subscribe()),
+            false => cupti.subscribe(),
+        };
+        let mut subscription = subscription.map_err(tracing_failed)?;
         if cupti.has_tracer() {
             return Err(Notice::CuptiTaken);
         }

@@ -114,6 +114,15 @@ fn the_end_of_a_window_gives_no_graph_a_wrong_length() {
 }
 
 #[test]
+fn a_program_survives_the_agent_subscribing_while_it_builds_a_graph() {
+    let rig = crate::h100s(1);
+    let daemon = rig.start(&[]);
+    let steps = "init build-graphs graphs";
+    Ran::of(&mut command(&rig, "MODE=sampled WINDOW_MS=5 PERIOD_MS=25", steps)).ok();
+    daemon.until(&["gpu_launch_duration_seconds_count >0"]);
+}
+
+#[test]
 fn a_dormant_agent_does_not_even_look_for_cupti() {
     let rig = crate::h100s(1);
     let daemon = rig.start(&[]);

@@ -32,6 +32,7 @@ functions! {
     fn cuptiGetVersion(*mut u32);
     fn cuptiGetResultString(Status, *mut *const c_char);
     fn cuptiGetTimestamp(*mut u64);
+    fn cuptiGetThreadIdType(*mut u32);
     fn cuptiGetDeviceId(Context, *mut u32);
     fn cuptiSubscribe(*mut usize, Callback, &'static Cupti);
     fn cuptiUnsubscribe(usize);

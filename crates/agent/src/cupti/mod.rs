@@ -2,6 +2,7 @@
 //! return values that no header of today names.
 
 mod abi;
+mod barrier;
 mod callbacks;
 mod handover;
 mod sampling;
@@ -92,10 +93,14 @@ impl Cupti {
         unsafe { call!(self, cuptiGetDeviceId(context, &mut device)) }.map(|()| Device(device))
     }
 
+    fn path(&self) -> Option<PathBuf> {
+        warpgauge_interpose::library_of(self.functions.cuptiGetVersion as *const _)
+    }
+
     /// Loads the metrics library that belongs to this CUPTI, so that PAPI finds that one by name,
     /// and returns the path of this CUPTI.
     pub fn share_with_papi(&self) -> Option<PathBuf> {
-        let path = warpgauge_interpose::library_of(self.functions.cuptiGetVersion as *const _)?;
+        let path = self.path()?;
         let metrics = path.parent().unwrap_or(Path::new("")).join("libnvperf_host.so");
         // SAFETY: CUPTI loads the same library when it needs it.
         mem::forget(unsafe { Library::open(Some(metrics), RTLD_LAZY | RTLD_LOCAL) });

@@ -76,6 +76,7 @@ impl Table {
     fn batch(&self, reasons: &HashMap<u32, &'static str>) -> Batch<'_> {
         let rows = self.rows.chunks(self.row_words).take(self.data[0].filled);
         let instructions = rows.map(|row| {
+            // The header says to free the name, but CUPTI hands out the same one in later profiles.
             // SAFETY: CUPTI has filled this row and that many of its stalls, and keeps the name.
             let (row, stalls, function) = unsafe {
                 let row = &*row.as_ptr().cast::<abi::SampledInstruction>();
