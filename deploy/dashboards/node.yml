@@ -200,13 +200,13 @@ rows:
         about: Warp instructions per active cycle of a multiprocessor, out of 4. A low value means that warps wait, or that tensor cores do the work.
         width: 8
         lines: [['GPU {{gpu}}', 'per(gpu_sm_instructions_total, gpu_sm_active_cycles_total){<gpu>}']]
-      - title: Cache hit rate
-        about: The share of lookups that each cache answered. Some chips and CUPTI versions lack one or both.
+      - title: Cache misses per lookup
+        about: Lower is better. Scattered reads can take L2 over 100%, since a lookup can miss a neighbouring sector too. Some chips and CUPTI versions lack one or both.
         width: 8
         unit: percentunit
         lines:
-          - ['GPU {{gpu}} L1', '1 / (1 + per(gpu_l1_cache_misses_total, gpu_l1_cache_hits_total){<gpu>})']
-          - ['GPU {{gpu}} L2', 'per(gpu_l2_cache_hits_total, gpu_l2_cache_lookups_total){<gpu>}']
+          - ['GPU {{gpu}} L1', '1 / (1 + per(gpu_l1_cache_hits_total, gpu_l1_cache_misses_total){<gpu>})']
+          - ['GPU {{gpu}} L2', 'per(gpu_l2_cache_misses_total, gpu_l2_cache_lookups_total){<gpu>}']
 
   - title: The exporter
     panels:

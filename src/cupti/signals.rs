@@ -14,11 +14,14 @@ pub enum Signal {
     DramWritten,
     Instructions,
     ActiveCycles,
-    L2Hits,
+    L2Misses,
     L2Lookups,
     L1Hits,
     L1Misses,
 }
+
+/// One lookup misses a whole cache line at most.
+const SECTORS_PER_LINE: f64 = 4.0;
 
 /// How a sample's metrics become an amount that can be added up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +29,9 @@ pub enum Formula {
     /// Percentages of the peak rate, summed and turned into seconds at that rate.
     Share,
     Count,
-    /// A ratio, and the count that it is a ratio of.
-    PartOfCount,
+    /// A hit rate and the lookups. The hardware counts misses, and CUPTI's rate is 1 less their
+    /// share. A lookup can miss its neighbours too, so the rate understates hits, even below 0.
+    Misses,
 }
 
 impl Formula {
@@ -35,8 +39,8 @@ impl Formula {
     pub fn suffix(self, position: usize) -> &'static str {
         match (self, position) {
             (Self::Share, _) => ".avg.pct_of_peak_sustained_elapsed",
-            (Self::PartOfCount, 0) => ".ratio",
-            (Self::Count | Self::PartOfCount, _) => ".sum",
+            (Self::Misses, 0) => ".ratio",
+            (Self::Count | Self::Misses, _) => ".sum",
         }
     }
 
@@ -49,8 +53,11 @@ impl Formula {
             (Self::Share, _) => Some(ratio(values.iter().sum::<f64>() / 100.0)? * seconds),
             (Self::Count, &[value]) => count(value),
             // The ratio of nothing is NaN.
-            (Self::PartOfCount, &[_, 0.0]) => Some(0.0),
-            (Self::PartOfCount, &[part, whole]) => Some((ratio(part)? * count(whole)?).round()),
+            (Self::Misses, &[_, 0.0]) => Some(0.0),
+            (Self::Misses, &[hit_rate, lookups]) => {
+                let share_of_lines = ratio((1.0 - hit_rate) / SECTORS_PER_LINE)?;
+                Some((share_of_lines * SECTORS_PER_LINE * count(lookups)?).round())
+            }
             _ => None,
         }
     }
@@ -73,7 +80,7 @@ impl Signal {
         Self::DramWritten,
         Self::Instructions,
         Self::ActiveCycles,
-        Self::L2Hits,
+        Self::L2Misses,
         Self::L2Lookups,
         Self::L1Hits,
         Self::L1Misses,
@@ -84,8 +91,8 @@ impl Signal {
         match self {
             Self::Instructions => Self::ActiveCycles,
             Self::ActiveCycles => Self::Instructions,
-            Self::L2Hits => Self::L2Lookups,
-            Self::L2Lookups => Self::L2Hits,
+            Self::L2Misses => Self::L2Lookups,
+            Self::L2Lookups => Self::L2Misses,
             Self::L1Hits => Self::L1Misses,
             Self::L1Misses => Self::L1Hits,
             alone => alone,
@@ -97,7 +104,7 @@ impl Signal {
             Self::SmActive | Self::TensorActive | Self::DramActive | Self::Occupancy => {
                 Formula::Share
             }
-            Self::L2Hits => Formula::PartOfCount,
+            Self::L2Misses => Formula::Misses,
             _ => Formula::Count,
         }
     }
@@ -125,7 +132,7 @@ impl Signal {
             Self::DramRead => &[&["dram__bytes_read"], &["dram__bytes_op_read"]],
             Self::DramWritten => &[&["dram__bytes_write"], &["dram__bytes_op_write"]],
             Self::Instructions => &[&["sm__inst_executed_realtime"]],
-            Self::L2Hits => &[&["lts__average_t_sector_hit_rate_realtime", "lts__t_sectors"]],
+            Self::L2Misses => &[&["lts__average_t_sector_hit_rate_realtime", "lts__t_sectors"]],
             Self::L2Lookups => &[&["lts__t_sectors"]],
             Self::L1Hits => &[&["l1tex__t_sectors_lookup_hit"]],
             Self::L1Misses => &[&["l1tex__t_sectors_lookup_miss"]],
@@ -141,16 +148,17 @@ mod tests {
     fn samples_become_amounts() {
         assert_eq!(Share.amount(&[20.0, 30.0], 0.25), Some(0.125));
         assert_eq!(Share.amount(&[100.2], 0.25), Some(0.25));
-        assert_eq!(PartOfCount.amount(&[0.75, 1000.0], 0.25), Some(750.0));
-        assert_eq!(PartOfCount.amount(&[f64::NAN, 0.0], 0.25), Some(0.0));
+        assert_eq!(Misses.amount(&[0.75, 1000.0], 0.25), Some(250.0));
+        assert_eq!(Misses.amount(&[-0.274, 1000.0], 0.25), Some(1274.0));
+        assert_eq!(Misses.amount(&[f64::NAN, 0.0], 0.25), Some(0.0));
     }
 
     #[test]
     fn impossible_values_are_refused() {
-        for value in [f64::NAN, f64::INFINITY, -1.0, 1.9e19] {
+        for value in [f64::NAN, f64::INFINITY, -5.0, 1.9e19] {
             assert_eq!(Share.amount(&[value], 0.25), None);
             assert_eq!(Count.amount(&[value], 0.25), None);
-            assert_eq!(PartOfCount.amount(&[value, 10.0], 0.25), None);
+            assert_eq!(Misses.amount(&[value, 10.0], 0.25), None);
         }
     }
 }

@@ -27,8 +27,8 @@ crate::metrics! {
     L1_HITS: Counter "gpu_l1_cache_hits_total" per "GPU";
     /// Lookups of a 32-byte sector that missed in the L1 cache.
     L1_MISSES: Counter "gpu_l1_cache_misses_total" per "GPU";
-    /// Lookups of a 32-byte sector that hit in the L2 cache: each sample's hit rate times its lookups.
-    L2_HITS: Counter "gpu_l2_cache_hits_total" per "GPU";
+    /// 32-byte sectors that missed in the L2 cache. A lookup can miss a neighbouring sector too, so under scattered reads this can exceed the lookups.
+    L2_MISSES: Counter "gpu_l2_cache_misses_total" per "GPU";
     /// Lookups of a 32-byte sector in the L2 cache.
     L2_LOOKUPS: Counter "gpu_l2_cache_lookups_total" per "GPU";
     /// A count named by --cupti.metric, in CUPTI's unit.
@@ -62,7 +62,7 @@ fn families(signal: Signal) -> (Option<&'static Metric>, &'static Metric) {
         Signal::DramWritten => (None, &DRAM_WRITTEN),
         Signal::Instructions => (None, &INSTRUCTIONS),
         Signal::ActiveCycles => (None, &ACTIVE_CYCLES),
-        Signal::L2Hits => (None, &L2_HITS),
+        Signal::L2Misses => (None, &L2_MISSES),
         Signal::L2Lookups => (None, &L2_LOOKUPS),
         Signal::L1Hits => (None, &L1_HITS),
         Signal::L1Misses => (None, &L1_MISSES),

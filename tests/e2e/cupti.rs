@@ -82,7 +82,7 @@ fn beside_gpm_it_adds_only_what_gpm_lacks() {
     scrape.assert(&[r#"gpu_activity_source_info{source="cupti"} absent"#, &state("ok", "")]);
     assert_eq!(scrape.all(r#"gpu_activity_source_info{source="gpm"}"#).len(), 2);
     assert_rate(&scrape, "gpu_l2_cache_lookups_total", 4e10);
-    assert_rate(&scrape, "gpu_l2_cache_hits_total", 3e10);
+    assert_rate(&scrape, "gpu_l2_cache_misses_total", 1e10);
     assert_rate(&scrape, "gpu_l1_cache_misses_total", 5e9);
     scrape.assert_lint_free();
 }
@@ -220,7 +220,7 @@ fn each_fault_is_a_state_without_readings_and_passes_by_itself() {
 fn one_impossible_counter_takes_only_its_partner_with_it() {
     let rig = without_gpm();
     let daemon = start(&rig, "GH100", &[]);
-    let before = daemon.until(&[SAMPLING, "gpu_l2_cache_hits_total >0"]);
+    let before = daemon.until(&[SAMPLING, "gpu_l2_cache_misses_total >0"]);
     rig.write("cupti/odd-hit-rate", "");
     daemon.until(&[
         &state("degraded", "implausible"),

@@ -74,11 +74,11 @@ pub fn agree_with_gpm() {
             ));
         }
         println!(
-            "{name}: PCIe in {:.3e} B/s (GPM {:.3e}), {:.2} instructions per cycle, {:.2} L2 hit rate",
+            "{name}: PCIe in {:.3e} B/s (GPM {:.3e}), {:.2} instructions per cycle, {:.2} L2 misses per lookup",
             rate(1, "pcie_receive_bytes"),
             rate(0, "pcie_receive_bytes"),
             rate(1, "sm_instructions") / rate(1, "sm_active_cycles"),
-            rate(1, "l2_cache_hits") / rate(1, "l2_cache_lookups"),
+            rate(1, "l2_cache_misses") / rate(1, "l2_cache_lookups"),
         );
     }
     checks

@@ -185,7 +185,7 @@ CUptiResult cuptiProfilerHostEvaluateToGpuValues(CUpti_Profiler_Host_EvaluateToG
         while (!strstr(name, LOAD[entry].part)) entry++;
         int is_count = !strcmp(strrchr(name, '.'), ".sum");
         p->pMetricValues[i] = scale * LOAD[entry].value * (is_count ? seconds : 1);
-        if (strstr(name, "hit_rate") && asked("odd-hit-rate")) p->pMetricValues[i] = -0.3;
+        if (strstr(name, "hit_rate") && asked("odd-hit-rate")) p->pMetricValues[i] = 7;
     }
     return CUPTI_SUCCESS;
 }
