@@ -11,6 +11,7 @@ pub mod cupti;
 pub mod dcgm;
 pub mod engine;
 pub mod health;
+mod heap;
 pub mod identity;
 pub mod metrics;
 pub mod nvml;

@@ -13,7 +13,8 @@ use super::node::NodeThread;
 use super::roster::Roster;
 use super::worker::Status;
 use super::{Shared, Stuck, standing};
-use crate::clock;
+use crate::clock::{self, Ticker};
+use crate::heap;
 use crate::metrics::{Labels, Output, Sample};
 use crate::snapshot::{Fleet, Presence, Report};
 
@@ -97,8 +98,12 @@ impl Supervisor {
     }
 
     fn run(mut self, inbox: &Receiver<Command>) {
+        let mut trims = Ticker::starting(Instant::now() + heap::TRIM_INTERVAL, heap::TRIM_INTERVAL);
         loop {
             self.step(Instant::now());
+            if trims.take(Instant::now()) {
+                heap::trim();
+            }
             if self.goal == Goal::Stop && self.waiting.is_none() {
                 return;
             }
