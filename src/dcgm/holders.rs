@@ -1,5 +1,7 @@
 //! The pod and job labels that dcgm-exporter puts on a device's series.
 
+use foldhash::{HashMap, HashSet};
+
 use super::Style;
 use super::entity::{Entity, Readings};
 use super::files::Jobs;
@@ -32,6 +34,7 @@ pub struct Holders<'a> {
     entity: &'a Entity<'a>,
     /// Each replica's holder, with the labels that name it.
     pods: Vec<(&'a ContainerPath, Labels)>,
+    uids: HashMap<[&'a str; 3], &'a str>,
     jobs: Vec<&'a str>,
     /// The label sets that a series of the device is repeated with.
     pub of_device: Vec<Labels>,
@@ -41,9 +44,15 @@ impl<'a> Holders<'a> {
     pub fn new(entity: &'a Entity, held: &[Held<'a>], jobs: &'a Jobs, style: &Style) -> Self {
         let readings = entity.readings;
         let jobs = jobs.get(&(readings.identity.index, entity.part)).into_iter().flatten();
+        let allocated = readings.of_part(&ledger::ALLOCATED_RATIO, entity.part);
+        let uid = |sample: &'a Sample| Some((container_of(sample), sample.labels.get("pod_uid")?));
         let mut holders = Self {
             entity,
             pods: Vec::new(),
+            uids: allocated
+                .filter(|_| style.pod_uid || style.virtual_gpus)
+                .filter_map(uid)
+                .collect(),
             jobs: jobs.map(String::as_str).collect(),
             of_device: Vec::new(),
         };
@@ -54,16 +63,17 @@ impl<'a> Holders<'a> {
             true => ["pod_namespace", "pod_name", "container_name"],
             false => ["namespace", "pod", "container"],
         };
+        let mut seen = HashSet::default();
         for &Held { path, replica, .. } in shown.into_iter().rev() {
             let replica = replica.filter(|_| style.virtual_gpus);
+            if !seen.insert((path, replica)) {
+                continue;
+            }
             let replica = replica.map(|number| number.to_string()).unwrap_or_default();
             let uid = style.pod_uid.then(|| holders.pod_uid(path)).flatten().unwrap_or_default();
             let names = keys.into_iter().zip(path.iter().map(String::as_str));
             let more = [("vgpu", &*replica), ("pod_uid", uid)];
-            let labels = entity.labels.with(names.chain(more));
-            if holders.pods.iter().all(|(_, known)| *known != labels) {
-                holders.pods.push((path, labels));
-            }
+            holders.pods.push((path, entity.labels.with(names.chain(more))));
         }
         let named: Vec<_> = holders.pods.iter().map(|(_, labels)| labels).collect();
         let bases = if named.is_empty() { vec![&entity.labels] } else { named };
@@ -78,30 +88,23 @@ impl<'a> Holders<'a> {
 
     /// Each pod's own figure, where it is known. Such a series always has the pod's UID.
     pub fn own_figures(&self, metric: &'static Metric) -> impl Iterator<Item = (Labels, f64)> {
-        let first_replicas = self.pods.iter().enumerate().filter(|(position, (path, _))| {
-            self.pods[..*position].iter().all(|(earlier, _)| earlier != path)
-        });
-        first_replicas.filter_map(move |(_, (path, labels))| {
-            let figure =
-                self.of_pod(metric, path).map(|sample| sample.value).reduce(|a, b| a + b)?;
+        let mut figures = HashMap::<_, f64>::default();
+        for sample in self.entity.readings.of_part(metric, self.entity.part) {
+            *figures.entry(container_of(sample)).or_default() += sample.value;
+        }
+        // A pod's first replica takes the figure.
+        self.pods.iter().filter_map(move |(path, labels)| {
+            let figure = figures.remove(&path.each_ref().map(String::as_str))?;
             let uid = self.pod_uid(path).filter(|_| labels.get("pod_uid").is_none());
             Some((labels.with([("pod_uid", uid.unwrap_or_default())]), figure))
         })
     }
 
-    fn of_pod(
-        &self,
-        metric: &'static Metric,
-        path: &'a ContainerPath,
-    ) -> impl Iterator<Item = &'a Sample> + use<'a> {
-        self.entity.readings.of_part(metric, self.entity.part).filter(move |sample| {
-            let names = ["namespace", "pod", "container"]
-                .map(|name| sample.labels.get(name).unwrap_or_default());
-            names == *path
-        })
-    }
-
     fn pod_uid(&self, path: &'a ContainerPath) -> Option<&'a str> {
-        self.of_pod(&ledger::ALLOCATED_RATIO, path).find_map(|sample| sample.labels.get("pod_uid"))
+        self.uids.get(&path.each_ref().map(String::as_str)).copied()
     }
+}
+
+fn container_of(sample: &Sample) -> [&str; 3] {
+    ["namespace", "pod", "container"].map(|name| sample.labels.get(name).unwrap_or_default())
 }
