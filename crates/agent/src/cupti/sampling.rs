@@ -6,6 +6,7 @@ use std::path::Path;
 use std::{mem, ptr, slice};
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use warpgauge_wire::{CuptiError, SamplingRate};
 
 use super::abi::{self, ForContext};
@@ -150,7 +151,7 @@ impl Cupti {
         let reasons = indexes.into_iter().zip(&names).filter_map(|(index, name)| {
             let name = CStr::from_bytes_until_nul(name).ok()?.to_str().ok()?;
             let name = name.strip_prefix(STALL_PREFIX)?;
-            (!name.ends_with(TWIN_SUFFIX)).then(|| (index, &*name.to_owned().leak()))
+            (!name.ends_with(TWIN_SUFFIX)).then(|| (index, intern(name)))
         });
         Ok(reasons.collect())
     }
@@ -190,6 +191,14 @@ impl Cupti {
         let path = Path::new(&folder).join(&file).display().to_string();
         (found.line != 0 && !file.is_empty()).then_some((path, found.line))
     }
+}
+
+/// The ledger holds reasons for longer than a profile lasts.
+fn intern(reason: &str) -> &'static str {
+    static KNOWN: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+    let mut known = KNOWN.lock();
+    let found = known.iter().copied().find(|it| *it == reason);
+    found.unwrap_or_else(|| known.push_mut(reason.to_owned().leak()))
 }
 
 impl SampledContext {
