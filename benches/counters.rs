@@ -79,7 +79,10 @@ fn cupti_loss() {
     let runtime = TempDir::new().unwrap();
     let mut load = KnownLoad::gpu();
     let daemon = Daemon::start(&mut warpgauge(&runtime, "--collector.cupti"));
-    for (name, turns) in [("matrix", 13), ("memory", 5)] {
+    // A cold GPU is faster.
+    load.order("matrix");
+    sleep(Duration::from_secs(8));
+    for (name, turns) in [("matrix", 33), ("memory", 5)] {
         let mut measure = |turn: usize| {
             let is_sampling = turn.is_multiple_of(2);
             Ran::of(&mut warpgauge(&runtime, if is_sampling { "resume" } else { "pause" })).ok();

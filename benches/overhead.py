@@ -68,7 +68,7 @@ def change(tops, bottoms):
     t = T95[max(pairs for pairs in T95 if pairs <= len(logs))]
     margin = t * statistics.stdev(logs) / math.sqrt(len(logs))
     percents = [100 * math.expm1(log) for log in (mean, mean - margin, mean + margin)]
-    return "{:+.1f}% ({:+.1f} to {:+.1f})".format(*percents)
+    return "{:+.2f}% ({:+.2f} to {:+.2f})".format(*percents)
 
 
 def compare(command, ways, daemon, options):
