@@ -2,15 +2,12 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
 use crate::metrics::Labels;
-use crate::open_files;
 use crate::workloads::peer::{Peer, Tenant};
 
 pub const CONNECTIONS_PER_WORKLOAD: usize = 256;
-const CONNECTIONS_PER_NODE: usize = 1024;
 /// Of messages that have arrived in part, over all connections.
 pub const UNFINISHED_BYTES_PER_NODE: usize = 4 << 20;
 
@@ -58,31 +55,6 @@ impl Refusal {
         "unknown_gpu",
         "not_permitted",
     ];
-}
-
-/// The descriptors that agents may have, which leave those that HTTP and the collectors need.
-#[derive(Clone, Copy)]
-pub struct Descriptors {
-    below: RawFd,
-}
-
-impl Descriptors {
-    const FOR_COLLECTORS: u64 = 256;
-    /// The limit also bounds the descriptors that have been sent to others and not yet read.
-    const WANTED: u64 = 1 << 16;
-
-    /// Raises the limit on open files as far as is needed and allowed.
-    pub fn beside(http_connections: u16) -> Self {
-        let limit = open_files::raise_limit(Self::WANTED);
-        let left = limit.saturating_sub(Self::FOR_COLLECTORS + u64::from(http_connections));
-        Self { below: left.try_into().unwrap_or(RawFd::MAX) }
-    }
-
-    /// A new descriptor gets the lowest free number, which so tells how many the process has open.
-    pub fn have_room_for(self, newest: &impl AsRawFd, connections: usize) -> bool {
-        connections < CONNECTIONS_PER_NODE.min(self.below as usize)
-            && newest.as_raw_fd() < self.below
-    }
 }
 
 /// The tenant who holds most, and how much.

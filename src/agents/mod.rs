@@ -26,8 +26,6 @@ use crate::reading::Cause;
 use crate::registry::{Runs, Spec, Switch};
 use crate::snapshot::Report;
 
-pub use limits::Descriptors;
-
 pub static SPEC: Spec = Spec {
     name: "agents",
     about: "Kernels, copies and StarPU tasks, from jobs that have the agent",
@@ -50,9 +48,9 @@ pub struct AgentOptions {
 }
 
 /// Returns once the socket listens, or the collector's state says why it does not.
-pub fn start(shared: &Arc<Shared>, descriptors: Descriptors) {
+pub fn start(shared: &Arc<Shared>) {
     let shared = shared.clone();
-    let mut server = open(&shared, descriptors);
+    let mut server = open(&shared);
     let run = move || {
         let mut backoff = Backoff::up_to(LONGEST_RETRY);
         loop {
@@ -61,16 +59,16 @@ pub fn start(shared: &Arc<Shared>, descriptors: Descriptors) {
                 shared.store.publish([Report::empty(SPEC.name, None, Cause::PANICKED)]);
             }
             std::thread::sleep(backoff.fail(Instant::now()).duration_since(Instant::now()));
-            server = open(&shared, descriptors);
+            server = open(&shared);
         }
     };
     let thread = std::thread::Builder::new().name(SPEC.name.to_owned());
     thread.spawn(run).expect("the system can start a thread");
 }
 
-fn open(shared: &Arc<Shared>, descriptors: Descriptors) -> Option<Server> {
+fn open(shared: &Arc<Shared>) -> Option<Server> {
     let server = Socket::bind(&shared.options.runtime_dir.path)
-        .and_then(|socket| Server::new(socket, shared, descriptors));
+        .and_then(|socket| Server::new(socket, shared));
     let fail = |error| shared.store.publish([Report::empty(SPEC.name, None, socket::cause(error))]);
     server.map_err(fail).ok()
 }

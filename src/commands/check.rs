@@ -38,7 +38,7 @@ pub async fn run(Options { json, mut collect }: Options) -> anyhow::Result<ExitC
     } else {
         collect.release_after = None;
         let patience = 4 * collect.call_timeout;
-        let engine = Engine::start(collect);
+        let engine = Engine::start(collect, 0);
         let _ = timeout(patience, settle(&engine)).await;
         (with_findings_of(daemon, engine.store().snapshot().summary()), engine.stop().await)
     };

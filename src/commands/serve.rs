@@ -17,10 +17,10 @@ pub async fn run(mut cli: Cli) -> anyhow::Result<ExitCode> {
     // The port is open before the driver is touched, so that probes work when the driver does not.
     let listeners = web::bind(&web)?;
     let runtime_dir = collect.runtime_dir.clone();
-    let descriptors =
-        collect.is_on(agents::SPEC.name).then(|| agents::Descriptors::beside(web.max_connections));
-    let engine = Engine::start(collect);
-    descriptors.into_iter().for_each(|descriptors| agents::start(&engine.0, descriptors));
+    let engine = Engine::start(collect, web.max_connections);
+    if engine.0.options.is_on(agents::SPEC.name) {
+        agents::start(&engine.0);
+    }
     match control::Server::bind(&runtime_dir).await {
         Ok(server) => {
             drop(tokio::spawn(stop.clone().run_until_cancelled_owned(server.serve(engine.clone()))))

@@ -28,10 +28,11 @@ use tokio::sync::oneshot;
 
 use crate::cli::CollectOptions;
 use crate::health::HealthBook;
+use crate::open_files::{Budget, Users};
 use crate::reading::Cause;
 use crate::registry::Runs;
 use crate::snapshot::Store;
-use crate::workloads;
+use crate::{agents, papi, workloads};
 
 pub const HUNG: Cause = Cause::fault(
     "hung",
@@ -42,6 +43,7 @@ pub const HUNG: Cause = Cause::fault(
 /// What all collectors and readers share.
 pub struct Shared {
     pub options: CollectOptions,
+    pub descriptors: Budget,
     pub store: Store,
     pub health: HealthBook,
     pub workloads: workloads::Exchange,
@@ -82,12 +84,14 @@ pub struct Engine(pub Arc<Shared>);
 
 impl Engine {
     /// Returns at once. The driver is first touched on another thread.
-    pub fn start(options: CollectOptions) -> Self {
+    pub fn start(options: CollectOptions, http_connections: u16) -> Self {
+        let [agents, counters] = [&agents::SPEC, &papi::SPEC].map(|spec| options.is_on(spec.name));
         let (commands, inbox) = channel();
         let alone = options.enabled().filter(|spec| matches!(spec.runs, Runs::Alone { .. }));
         let shared = Arc::new(Shared {
             bells: alone.map(|spec| (spec.name, Arc::default())).collect(),
             options,
+            descriptors: Budget::claim(Users { agents, counters }, http_connections),
             store: Store::default(),
             health: HealthBook::default(),
             workloads: workloads::Exchange::default(),

@@ -76,7 +76,8 @@ impl Collector {
     fn start(&mut self, shared: &Shared, now: Instant) {
         let mut out = Output::default();
         let is_first_try = self.outputs[0].cause().is_none();
-        self.session = Session::start(&shared.options.papi, &mut out, is_first_try);
+        let descriptors = shared.descriptors.for_counters();
+        self.session = Session::start(&shared.options.papi, descriptors, &mut out, is_first_try);
         match &self.session {
             Some(session)
                 if !session.workload_events().is_empty()

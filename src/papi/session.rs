@@ -5,7 +5,6 @@ use warpgauge_papi::{Event, LoadError, Papi};
 use super::events::{BAD_EVENT, IN_PROCESS_COMPONENTS, NodeEvents, Selection};
 use super::{PapiOptions, SPEC};
 use crate::metrics::{Labels, Output};
-use crate::open_files;
 use crate::reading::Cause;
 
 crate::metrics! {
@@ -28,8 +27,6 @@ const NO_START: Cause =
 
 /// Over all workloads. Each takes a descriptor per event, and memory in libpapi.
 pub const MOST_THREADS: usize = 4096;
-/// Left for connections and the other collectors.
-const RESERVED_DESCRIPTORS: u64 = 1024;
 /// libpapi keeps a record of every thread that it has attached to, until it is shut down.
 const MOST_ATTACHES: usize = 5 * MOST_THREADS;
 
@@ -43,7 +40,12 @@ pub struct Session {
 
 impl Session {
     /// `None` if nothing can be counted. Says in `out` what is refused, and why.
-    pub fn start(options: &PapiOptions, out: &mut Output, log: bool) -> Option<Self> {
+    pub fn start(
+        options: &PapiOptions,
+        descriptors: usize,
+        out: &mut Output,
+        log: bool,
+    ) -> Option<Self> {
         let warn = |detail: String| {
             if log {
                 tracing::warn!(collector = SPEC.name, "{detail}");
@@ -74,7 +76,8 @@ impl Session {
             return None;
         }
         out.check(Ok(()));
-        let most_threads = make_room(per_workload.len());
+        let most_threads =
+            descriptors.checked_div(per_workload.len()).unwrap_or(0).min(MOST_THREADS);
         Some(Self { papi, workload_events: per_workload, node, most_threads, attaches: 0 })
     }
 
@@ -97,11 +100,4 @@ impl Session {
             }
         }
     }
-}
-
-/// Raises the limit on open files as far as is needed and allowed. Gives the threads that fit.
-fn make_room(events: usize) -> usize {
-    let limit = open_files::raise_limit(RESERVED_DESCRIPTORS + (MOST_THREADS * events) as u64);
-    let descriptors = limit.saturating_sub(RESERVED_DESCRIPTORS) as usize;
-    descriptors.checked_div(events).unwrap_or(0).min(MOST_THREADS)
 }

@@ -180,7 +180,7 @@ fn a_workload_past_the_descriptor_limit_is_left_out_whole() {
     put_on_gpu(&rig, &[load.process.pid()]);
     let inner = command(&rig, &testing::library(), &["--papi.event=perf::TASK-CLOCK"]);
     let mut limited = Command::new("prlimit");
-    limited.arg("--nofile=1100").arg(inner.get_program()).args(inner.get_args());
+    limited.arg("--nofile=900").arg(inner.get_program()).args(inner.get_args());
     let daemon = Daemon::start(
         limited.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?)))),
     );

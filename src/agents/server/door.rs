@@ -47,7 +47,7 @@ impl Server {
         if fellows.count() >= CONNECTIONS_PER_WORKLOAD {
             return Err(Refusal::Connections);
         }
-        if !self.descriptors.have_room_for(stream, self.connections.len()) {
+        if !self.shared.descriptors.has_room_for_agent(stream, self.connections.len()) {
             let loser = self.who_gives_way(&peer).ok_or(Refusal::Connections)?;
             self.close(loser, Some(Refusal::Connections));
         }

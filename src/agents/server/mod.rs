@@ -19,7 +19,7 @@ use warpgauge_wire::daemon::Obstacle;
 use super::SPEC;
 use super::book::{Book, Rules};
 use super::connection::Connection;
-use super::limits::{Descriptors, Rates, Refusal};
+use super::limits::{Rates, Refusal};
 use super::places::Places;
 use super::socket::Socket;
 use crate::engine::Shared;
@@ -46,7 +46,6 @@ pub struct Server {
     shared: Arc<Shared>,
     socket: Socket,
     epoll: OwnedFd,
-    descriptors: Descriptors,
     /// By a number that rises with each.
     connections: BTreeMap<u64, Connection>,
     last_number: u64,
@@ -80,12 +79,11 @@ impl Appointment {
 }
 
 impl Server {
-    pub fn new(socket: Socket, shared: &Arc<Shared>, descriptors: Descriptors) -> io::Result<Self> {
+    pub fn new(socket: Socket, shared: &Arc<Shared>) -> io::Result<Self> {
         let mut server = Self {
             shared: shared.clone(),
             socket,
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
-            descriptors,
             connections: BTreeMap::new(),
             last_number: LISTENER,
             buffer: Vec::new(),

@@ -28,7 +28,7 @@ pub async fn run(Options { line, mut collect }: Options) -> anyhow::Result<ExitC
     let stop = signals::stop_token()?;
     // Someone is looking, so every figure follows the cycle that they asked for.
     collect.slow_interval = collect.interval;
-    let engine = Engine::start(collect);
+    let engine = Engine::start(collect, 0);
     let shown = stop.run_until_cancelled(show(&engine, line)).await;
     let status = super::finish(engine.stop().await, 0);
     shown.transpose()?;
