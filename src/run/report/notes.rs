@@ -24,7 +24,7 @@ pub fn all(request: &Request, other_tool: Option<OsString>, processes: &[Profile
     let mut notes: Vec<_> = general.map(|(kind, text)| Note { kind, pids: vec![], text }).collect();
     for process in processes {
         let notices = process.notices.iter().map(|notice| word(notice, process));
-        for (kind, text) in notices.chain(ending(process)) {
+        for (kind, text) in notices.chain(missing_samples(process)).chain(ending(process)) {
             match notes.iter_mut().find(|note| note.text == text) {
                 Some(same) if same.pids.contains(&process.pid) => {}
                 Some(same) => same.pids.push(process.pid),
@@ -60,6 +60,14 @@ fn general(request: &Request, other_tool: Option<OsString>, processes: &[Profile
         notes.push(("device_without_sampling", text.into()));
     }
     notes
+}
+
+/// CUPTI reports no error for this.
+fn missing_samples(process: &Profile) -> Option<Wording> {
+    let was_sampled = process.notices.iter().any(|notice| matches!(notice, Notice::Sampling(_)));
+    let text = "PC sampling gave no samples. If the kernels are short, use a lower -s or a longer \
+                profile.";
+    (was_sampled && process.stalls.is_empty()).then(|| ("no_samples", text.into()))
 }
 
 fn ending(process: &Profile) -> Option<Wording> {
@@ -181,5 +189,24 @@ fn remedy(feature: Feature, error: &CuptiError) -> &'static str {
             "This CUPTI may not fit the driver. Name one that does with --cupti.library."
         }
         _ => "Check that this release of CUPTI supports the GPU and the driver.",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warpgauge_wire::{Device, Instruction, KernelId};
+
+    use super::*;
+
+    #[test]
+    fn sampling_that_gave_nothing_is_pointed_out() {
+        let kind = |process: &Profile| missing_samples(process).map(|(kind, _)| kind);
+        let mut process = Profile::default();
+        assert_eq!(kind(&process), None);
+        process.notices.push(Notice::Sampling(Device(0)));
+        assert_eq!(kind(&process), Some("no_samples"));
+        let at = Instruction { kernel: KernelId(1), module: 1, offset: Some(0) };
+        process.stalls.entry((Device(0), at)).or_default().insert("wait".into(), 1);
+        assert_eq!(kind(&process), None);
     }
 }
