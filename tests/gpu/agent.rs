@@ -248,13 +248,22 @@ pub fn profile_stalls() {
     node.daemon.until_grown(&node.daemon.until(&[waits]), observed, 0.4);
 }
 
+pub fn profile_stalls_too_late() {
+    let node = Node::new(&[]);
+    let mut job = node.start("dormant", "./kernels stalls-until-told");
+    job.line();
+    node.profile(&job, "--for 100ms");
+    assert_eq!(node.profile(&job, "--for 1s -s 2").notes(), ["sampled", "unnamed_samples"]);
+    job.finish();
+}
+
 pub fn profile_others() {
     let node = Node::new(&[]);
     let mut training = node.start("dormant", TRAINING);
     let mut job = node.start("dormant", "./kernels replay");
     job.line();
     println!();
-    for options in ["--for 500ms", "--for 1s -s 3", "--for 1s -s 3", "--for 500ms"] {
+    for options in ["--for 1s -s 3", "--for 500ms", "--for 1s -s 3", "--for 500ms"] {
         let profiled = node.profile(&job, options);
         let mean = profiled.row("kernels", "name", "tick<2>")["mean_seconds"].as_f64().unwrap();
         assert!(
@@ -268,7 +277,7 @@ pub fn profile_others() {
     training.ask(15);
     let profiled = node.profile(&training, "--for 1s -s 3");
     assert!(
-        profiled.launches("") > 1000 && !profiled.rows("stalls").is_empty(),
+        profiled.rows("stalls").len() > 10 && profiled.notes() == ["sampled"],
         "{:?}",
         profiled.ran
     );

@@ -44,6 +44,7 @@ const TESTS: &[(&str, fn())] = &[
     ("agent_samples_the_shares_that_it_traces", agent::shares),
     ("agent_leaves_the_pytorch_profiler_its_trace", agent::pytorch_profiler),
     ("agent_wakes_for_a_profile_with_stall_reasons", agent::profile_stalls),
+    ("agent_says_when_cupti_cannot_name_its_samples", agent::profile_stalls_too_late),
     ("agent_wakes_in_programs_that_capture_graphs_and_train", agent::profile_others),
     ("cupti_agrees_with_gpm", counters::agree_with_gpm),
     ("cupti_follows_chosen_metrics", counters::follow_chosen_metrics),

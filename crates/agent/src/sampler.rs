@@ -1,6 +1,6 @@
 //! PC sampling: where the GPU's warps are, and what they wait for.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,6 +16,8 @@ use crate::source::Sources;
 const PATIENCE: Duration = Duration::from_secs(5);
 const LOOKUP_TIME_PER_FLUSH: Duration = Duration::from_millis(50);
 const LOOKUP_TIME_AT_END: Duration = Duration::from_secs(1);
+/// Tracing's own code takes a few samples in any program.
+const NOTABLE_UNNAMED_PERCENT: u64 = 5;
 
 pub struct Sampler {
     wanted: Sampling,
@@ -23,6 +25,8 @@ pub struct Sampler {
     contexts: Mutex<Option<Vec<(Device, SampledContext)>>>,
     sources: Sources,
     has_unloaded: AtomicBool,
+    samples: AtomicU64,
+    unnamed_samples: AtomicU64,
     /// Tells the thread that samples for a profile to stop.
     pub is_dismissed: AtomicBool,
 }
@@ -34,6 +38,8 @@ impl Sampler {
             contexts: Mutex::new(Some(Vec::new())),
             sources: Sources::default(),
             has_unloaded: AtomicBool::new(false),
+            samples: AtomicU64::new(0),
+            unnamed_samples: AtomicU64::new(0),
             is_dismissed: AtomicBool::new(false),
         }
     }
@@ -103,6 +109,12 @@ impl Sampler {
     pub fn finish(&self, session: &Session, cupti: &Cupti) {
         self.stop(session);
         self.look_up_sources(session, cupti, LOOKUP_TIME_AT_END);
+        let [unnamed, all] =
+            [&self.unnamed_samples, &self.samples].map(|it| it.swap(0, Ordering::Relaxed));
+        let percent = (100 * unnamed).checked_div(all).unwrap_or(0);
+        if percent >= NOTABLE_UNNAMED_PERCENT {
+            session.notice(Notice::UnnamedSamples { percent });
+        }
     }
 
     fn end(&self, session: &Session, which: impl Fn(Context) -> bool) {
@@ -116,6 +128,8 @@ impl Sampler {
     }
 
     fn record(&self, session: &Session, device: Device, batch: Batch) {
+        self.samples.fetch_add(batch.total, Ordering::Relaxed);
+        self.unnamed_samples.fetch_add(batch.unnamed, Ordering::Relaxed);
         let mut ledger = session.ledger.lock();
         ledger.lose(Loss::DroppedSamples, batch.dropped);
         for sample in batch.instructions {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use warpgauge_wire::{CuptiError, Feature, Loss, Notice};
 
-use crate::cupti::{Cupti, Subscription, Topic};
+use crate::cupti::{Cupti, Subscription, Topic, barrier};
 use crate::locate::{self, Surroundings};
 use crate::session::{Session, wait_until};
 use crate::submissions::SUBMISSIONS;
@@ -108,9 +108,18 @@ impl Tracer {
 
     /// Takes CUPTI if it is free, without tracing yet.
     pub fn claim(&'static self, session: &Session) -> Option<&'static Cupti> {
+        self.claim_with(session, |_| {})
+    }
+
+    /// `prepare` gets a new subscription before any kind of record is enabled.
+    fn claim_with(
+        &'static self,
+        session: &Session,
+        prepare: impl FnOnce(&mut Subscription),
+    ) -> Option<&'static Cupti> {
         let mut hold = self.hold.lock();
         if hold.subscription.is_none() && hold.refusal.is_none() {
-            match self.subscribe(session) {
+            match self.subscribe(session, prepare) {
                 Ok(subscription) => hold.subscription = Some(subscription),
                 Err(notice) => session.notice(hold.refusal.insert(notice).clone()),
             }
@@ -140,13 +149,18 @@ impl Tracer {
         Ok(cupti)
     }
 
-    fn subscribe(&'static self, session: &Session) -> Result<Subscription, Notice> {
+    fn subscribe(
+        &'static self,
+        session: &Session,
+        prepare: impl FnOnce(&mut Subscription),
+    ) -> Result<Subscription, Notice> {
         let cupti = self.load(session)?;
         let subscription = match session.has_cuda() {
             true => cupti.with_program_held(|| cupti.subscribe()),
             false => cupti.subscribe(),
         };
         let mut subscription = subscription.map_err(tracing_failed)?;
+        prepare(&mut subscription);
         if cupti.has_tracer() {
             return Err(Notice::CuptiTaken);
         }
@@ -165,7 +179,15 @@ impl Tracer {
 
     /// `until` is the planned end, if there is one.
     pub fn open(&'static self, session: &Session, until: Option<Instant>) {
-        let Some(cupti) = self.claim(session) else { return };
+        // PC sampling can never name a kernel that is launched between the check for another tracer
+        // and the start of tracing.
+        let mut _held = None;
+        let hold_launches = |subscription: &mut Subscription| {
+            if session.has_cuda() && subscription.watch(Topic::EveryLaunch, true).is_ok() {
+                _held = Some(barrier::LAUNCHES.shut());
+            }
+        };
+        let Some(cupti) = self.claim_with(session, hold_launches) else { return };
         let mut hold = self.hold.lock();
         if hold.subscription.is_none() || matches!(hold.phase, Phase::Open { .. }) {
             return;
@@ -173,7 +195,7 @@ impl Tracer {
         SUBMISSIONS.renew_quota();
         hold.watch(Topic::LaunchTimes, true).map(|it| session.check(Feature::LaunchDelay, it));
         hold.watch(Topic::GraphLaunches, true);
-        hold.watch(Topic::Tail, false);
+        hold.watch(Topic::EveryLaunch, false);
         TAIL.open(cupti.now());
         let began = Instant::now();
         match cupti.start_tracing() {
@@ -196,7 +218,7 @@ impl Tracer {
         let mut hold = self.hold.lock();
         if let Phase::Open { .. } = hold.phase {
             // Also with no graph to wait for, since switching off can take a while.
-            hold.watch(Topic::Tail, true);
+            hold.watch(Topic::EveryLaunch, true);
             TAIL.begin();
             hold.enter(|now| Phase::Tail { until: now + LONGEST_TAIL });
         }
@@ -205,7 +227,7 @@ impl Tracer {
         {
             TAIL.close();
             cupti.stop_tracing();
-            hold.watch(Topic::Tail, false);
+            hold.watch(Topic::EveryLaunch, false);
             hold.watch(Topic::LaunchTimes, false);
             hold.phase = Phase::Draining;
         }

@@ -18,7 +18,7 @@ pub struct Protocol {
 
 impl Protocol {
     /// [`Message`]s, from an agent to `run` or `profile`.
-    pub const REPORT: Self = Self { magic: *b"WGAG", version: 2 };
+    pub const REPORT: Self = Self { magic: *b"WGAG", version: 3 };
     /// The types of [`daemon`](crate::daemon). Only the one who connects greets.
     pub const DAEMON: Self = Self { magic: *b"WGAD", version: 1 };
     /// From `warpgauge profile` to the daemon, on the same socket.

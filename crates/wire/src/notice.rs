@@ -37,6 +37,10 @@ pub enum Notice {
     Busy,
     /// PC sampling did not begin, for want of a moment at which that was safe.
     NoLull,
+    /// So many of the PC samples fell in code that CUPTI could not name.
+    UnnamedSamples {
+        percent: u64,
+    },
     Panicked(String),
     /// The program has a StarPU that the agent leaves alone.
     StarpuUnsupported {

@@ -64,10 +64,12 @@ fn general(request: &Request, other_tool: Option<OsString>, processes: &[Profile
 
 /// CUPTI reports no error for this.
 fn missing_samples(process: &Profile) -> Option<Wording> {
-    let was_sampled = process.notices.iter().any(|notice| matches!(notice, Notice::Sampling(_)));
+    let notices = || process.notices.iter();
+    let was_sampled = notices().any(|notice| matches!(notice, Notice::Sampling(_)));
+    let is_explained = notices().any(|notice| matches!(notice, Notice::UnnamedSamples { .. }));
     let text = "PC sampling gave no samples. If the kernels are short, use a lower -s or a longer \
                 profile.";
-    (was_sampled && process.stalls.is_empty()).then(|| ("no_samples", text.into()))
+    (was_sampled && !is_explained && process.stalls.is_empty()).then(|| ("no_samples", text.into()))
 }
 
 fn ending(process: &Profile) -> Option<Wording> {
@@ -130,6 +132,14 @@ fn word(notice: &Notice, process: &Profile) -> Wording {
         Notice::Sampling(_) => {
             ("sampled", "PC sampling was on, which slows the program; take timings without -s.".into())
         }
+        Notice::UnnamedSamples { percent } => (
+            "unnamed_samples",
+            format!(
+                "{percent}% of the PC samples are missing, for CUPTI could not name their kernels. \
+                 That happens in a process that was traced earlier without -s. Give -s to the first \
+                 profile of a job whose agent is dormant, or use `warpgauge run -s`."
+            ),
+        ),
         Notice::Counting { pause } => (
             "counted",
             format!(
@@ -205,6 +215,9 @@ mod tests {
         assert_eq!(kind(&process), None);
         process.notices.push(Notice::Sampling(Device(0)));
         assert_eq!(kind(&process), Some("no_samples"));
+        process.notices.push(Notice::UnnamedSamples { percent: 100 });
+        assert_eq!(kind(&process), None);
+        process.notices.pop();
         let at = Instruction { kernel: KernelId(1), module: 1, offset: Some(0) };
         process.stalls.entry((Device(0), at)).or_default().insert("wait".into(), 1);
         assert_eq!(kind(&process), None);

@@ -1,9 +1,4 @@
-//! Keeps a running program's threads out of CUPTI while the agent subscribes.
-//!
-//! `cuptiSubscribe` marks its table of callbacks as ready before it allocates it. A thread that the
-//! driver sends into CUPTI in between, as for each node of a new graph, reads a null pointer. Until
-//! that call returns there is no callback in which to hold a thread. But the first thing that CUPTI
-//! does on one is to ask for its thread's state, with no lock held, so it is held there.
+//! Holds a running program's threads for a moment, while CUPTI is in no state to meet them.
 
 use std::ffi::c_void;
 use std::path::Path;
@@ -16,23 +11,58 @@ use crate::session::wait_until;
 
 type Lookup = unsafe extern "C" fn(libc::pthread_key_t) -> *mut c_void;
 
-/// For threads that are in CUPTI already.
+/// For threads that are past the barrier already.
 const GRACE: Duration = Duration::from_millis(20);
-/// In case a held thread has a lock that the agent needs.
+/// In case the agent's work waits for a thread that is held.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-static IS_SHUT: AtomicBool = AtomicBool::new(false);
+/// At the start of every launch that is called back.
+pub static LAUNCHES: Barrier = Barrier { is_shut: AtomicBool::new(false) };
+static INTO_CUPTI: Barrier = Barrier { is_shut: AtomicBool::new(false) };
+
+pub struct Barrier {
+    is_shut: AtomicBool,
+}
+
+/// Opens the barrier on drop.
+pub struct Shut(&'static Barrier);
+
+impl Barrier {
+    pub fn shut(&'static self) -> Shut {
+        self.is_shut.store(true, Ordering::SeqCst);
+        std::thread::sleep(GRACE);
+        Shut(self)
+    }
+
+    pub fn pass(&self) {
+        let is_open = || !self.is_shut.load(Ordering::SeqCst);
+        if !is_open() && !wait_until(PATIENCE, is_open) {
+            self.is_shut.store(false, Ordering::SeqCst);
+        }
+    }
+}
+
+impl Drop for Shut {
+    fn drop(&mut self) {
+        self.0.is_shut.store(false, Ordering::SeqCst);
+    }
+}
 
 impl Cupti {
+    /// Does `work` with no thread of the program's in CUPTI.
+    ///
+    /// `cuptiSubscribe` marks its table of callbacks as ready before it allocates it. A thread that
+    /// the driver sends into CUPTI in between, as for each node of a new graph, reads a null
+    /// pointer. There is no callback yet in which to hold that thread. But the first thing that
+    /// CUPTI does on it is to look up its state, with no lock taken, so it is held there.
     pub fn with_program_held<T>(&self, work: impl FnOnce() -> T) -> T {
-        // Any first call attaches CUPTI to the driver, which needs locks that a held thread may have.
+        // The first call attaches CUPTI to the driver, whose locks a held thread may have.
         // SAFETY: a valid place for the answer.
         unsafe { (self.functions.cuptiGetThreadIdType)(&mut 0) };
         self.route_lookups(lookup_when_open);
-        IS_SHUT.store(true, Ordering::SeqCst);
-        std::thread::sleep(GRACE);
+        let shut = INTO_CUPTI.shut();
         let result = work();
-        IS_SHUT.store(false, Ordering::SeqCst);
+        drop(shut);
         self.route_lookups(libc::pthread_getspecific);
         result
     }
@@ -47,9 +77,8 @@ impl Cupti {
 }
 
 unsafe extern "C" fn lookup_when_open(key: libc::pthread_key_t) -> *mut c_void {
-    let is_open = || !IS_SHUT.load(Ordering::SeqCst);
-    if !host::is_agent() && host::as_agent(|| wait_until(PATIENCE, is_open)) == Some(false) {
-        IS_SHUT.store(false, Ordering::SeqCst);
+    if !host::is_agent() {
+        host::as_agent(|| INTO_CUPTI.pass());
     }
     // SAFETY: this is CUPTI's own call, with its own key.
     unsafe { libc::pthread_getspecific(key) }

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use warpgauge_wire::{CuptiError, Device};
 
-use super::{Cupti, abi, call};
+use super::{Cupti, abi, barrier, call};
 use crate::driver::Context;
 use crate::host;
 use crate::lull::LULL;
@@ -70,8 +70,8 @@ pub enum Release {
 pub enum Topic {
     LaunchTimes,
     GraphLaunches,
-    /// Every launch, for the end of a window.
-    Tail,
+    /// For the end of a window, and to hold them while tracing first starts.
+    EveryLaunch,
     Sampling,
     /// In a program that was running before sampling began.
     LateSampling,
@@ -89,7 +89,7 @@ impl Topic {
         let (resource, driver): (&[u32], &[&[u32]]) = match self {
             Self::LaunchTimes => (&[], &[&LAUNCHES]),
             Self::GraphLaunches => (&[], &[&GRAPH_LAUNCHES, &[GRAPH_DESTROY]]),
-            Self::Tail => (&[], &[&LAUNCHES, &GRAPH_LAUNCHES]),
+            Self::EveryLaunch => (&[], &[&LAUNCHES, &GRAPH_LAUNCHES]),
             Self::Sampling => {
                 (&[CONTEXT_CREATED, CONTEXT_ENDING, MODULE_LOADED, MODULE_UNLOADING], &[])
             }
@@ -219,6 +219,7 @@ unsafe fn entry(id: u32, call: &abi::CallData) -> Option<Happening<'static>> {
     let is_launch = LAUNCHES.contains(&id) || GRAPH_LAUNCHES.contains(&id);
     LULL.enter(is_launch.then_some(call.context));
     if is_launch {
+        barrier::LAUNCHES.pass();
         TAIL.note_launch(call.correlation);
     }
     if GRAPH_LAUNCHES.contains(&id) {

@@ -2,7 +2,7 @@
 //! return values that no header of today names.
 
 mod abi;
-mod barrier;
+pub mod barrier;
 mod callbacks;
 mod handover;
 mod sampling;

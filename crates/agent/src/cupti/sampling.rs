@@ -25,7 +25,10 @@ const TABLE_ROWS: usize = 1 << 15;
 const MAX_TABLES_PER_DRAIN: usize = 64;
 
 pub struct Batch<'a> {
+    pub total: u64,
     pub dropped: u64,
+    /// In code that CUPTI does not know, for which it gives no instruction.
+    pub unnamed: u64,
     pub instructions: Vec<Sample<'a>>,
 }
 
@@ -88,7 +91,13 @@ impl Table {
             let stalls = stalls.iter().filter_map(named).collect();
             Sample { function, module: row.module, offset: row.offset, stalls }
         });
-        Batch { dropped: self.data[0].dropped_samples, instructions: instructions.collect() }
+        let data = &self.data[0];
+        Batch {
+            total: data.total_samples,
+            dropped: data.dropped_samples,
+            unnamed: data.samples_outside_kernels,
+            instructions: instructions.collect(),
+        }
     }
 }
 
@@ -207,6 +216,7 @@ impl SampledContext {
         for _ in 0..MAX_TABLES_PER_DRAIN {
             let data = &mut self.delivery.data[0];
             (data.filled, data.remaining, data.dropped_samples) = (0, 0, 0);
+            (data.total_samples, data.samples_outside_kernels) = (0, 0);
             let mut parameters = ForContext::new(self.context, &raw mut *data);
             // SAFETY: the table has the room that it states.
             unsafe { call!(self.cupti, cuptiPCSamplingGetData(&mut parameters)) }?;
