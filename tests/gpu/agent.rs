@@ -103,6 +103,11 @@ fn assert_only_tiny_kernels(scrape: &Scrape) {
     assert!(long <= launches * 1e-5 && dropped <= launches * 1e-3);
 }
 
+/// Tracing's own code takes much of their time, and its samples have no name.
+fn notes_on_tiny_kernels(profiled: &Profiled) -> Vec<&str> {
+    profiled.notes().into_iter().filter(|&note| note != "unnamed_samples").collect()
+}
+
 pub fn windows() {
     let node = Node::new(&[]);
     let job = node.start("sampled", &format!("{SHORT_WINDOWS} ./kernels replay"));
@@ -207,10 +212,8 @@ pub fn pytorch_profiler() {
         std::thread::scope(|scope| {
             if is_profiled {
                 scope.spawn(|| {
-                    assert_eq!(
-                        node.profile(&job, "--for 30s -s 3").notes(),
-                        ["sampled", "handed_over"]
-                    );
+                    let profiled = node.profile(&job, "--for 30s -s 3");
+                    assert_eq!(notes_on_tiny_kernels(&profiled), ["sampled", "handed_over"]);
                 });
             }
             sleep(Duration::from_secs(3));
@@ -267,7 +270,7 @@ pub fn profile_others() {
         let profiled = node.profile(&job, options);
         let mean = profiled.row("kernels", "name", "tick<2>")["mean_seconds"].as_f64().unwrap();
         assert!(
-            mean < 3e-6 && profiled.notes().iter().all(|&it| it == "sampled"),
+            mean < 3e-6 && notes_on_tiny_kernels(&profiled).iter().all(|&it| it == "sampled"),
             "{:?}",
             profiled.ran
         );
@@ -277,7 +280,7 @@ pub fn profile_others() {
     training.ask(15);
     let profiled = node.profile(&training, "--for 1s -s 3");
     assert!(
-        profiled.rows("stalls").len() > 10 && profiled.notes() == ["sampled"],
+        profiled.rows("stalls").len() > 10 && notes_on_tiny_kernels(&profiled) == ["sampled"],
         "{:?}",
         profiled.ran
     );

@@ -16,8 +16,8 @@ use crate::source::Sources;
 const PATIENCE: Duration = Duration::from_secs(5);
 const LOOKUP_TIME_PER_FLUSH: Duration = Duration::from_millis(50);
 const LOOKUP_TIME_AT_END: Duration = Duration::from_secs(1);
-/// Tracing's own code takes a few samples in any program.
-const NOTABLE_UNNAMED_PERCENT: u64 = 5;
+/// Tracing's own code has no name either, and takes 5% of the samples in a training step.
+const NOTABLE_UNNAMED_PERCENT: u64 = 10;
 
 pub struct Sampler {
     wanted: Sampling,

@@ -135,9 +135,10 @@ fn word(notice: &Notice, process: &Profile) -> Wording {
         Notice::UnnamedSamples { percent } => (
             "unnamed_samples",
             format!(
-                "{percent}% of the PC samples are missing, for CUPTI could not name their kernels. \
-                 That happens in a process that was traced earlier without -s. Give -s to the first \
-                 profile of a job whose agent is dormant, or use `warpgauge run -s`."
+                "{percent}% of the PC samples fell in code that CUPTI does not name, and are left out. \
+                 In kernels of a few microseconds, that is tracing's own code. If whole kernels are \
+                 missing, the process was traced earlier without -s: give -s to the first profile \
+                 of a dormant agent, or use `warpgauge run -s`."
             ),
         ),
         Notice::Counting { pause } => (
