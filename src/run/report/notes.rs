@@ -137,8 +137,8 @@ fn word(notice: &Notice, process: &Profile) -> Wording {
             format!(
                 "{percent}% of the PC samples fell in code that CUPTI does not name, and are left out. \
                  In kernels of a few microseconds, that is tracing's own code. If whole kernels are \
-                 missing, the process was traced earlier without -s: give -s to the first profile \
-                 of a dormant agent, or use `warpgauge run -s`."
+                 missing, they are in a CUDA graph, or the process was traced earlier without -s. \
+                 `warpgauge run -s` names them."
             ),
         ),
         Notice::Counting { pause } => (
