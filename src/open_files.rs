@@ -18,7 +18,7 @@ pub struct Users {
 }
 
 /// What is left once HTTP and the collectors have theirs.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy)]
 pub struct Budget {
     spare: u64,
     agents: u64,

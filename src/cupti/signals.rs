@@ -155,9 +155,11 @@ mod tests {
 
     #[test]
     fn impossible_values_are_refused() {
-        for value in [f64::NAN, f64::INFINITY, -5.0, 1.9e19] {
+        for value in [f64::NAN, f64::INFINITY, -1.0, 1.9e19] {
             assert_eq!(Share.amount(&[value], 0.25), None);
             assert_eq!(Count.amount(&[value], 0.25), None);
+        }
+        for value in [f64::NAN, f64::INFINITY, -5.0, 1.9e19] {
             assert_eq!(Misses.amount(&[value, 10.0], 0.25), None);
         }
     }

@@ -280,7 +280,9 @@ pub fn profile_others() {
     training.ask(15);
     let profiled = node.profile(&training, "--for 1s -s 3");
     assert!(
-        profiled.rows("stalls").len() > 10 && notes_on_tiny_kernels(&profiled) == ["sampled"],
+        profiled.launches("") > 1000
+            && profiled.rows("stalls").len() > 10
+            && notes_on_tiny_kernels(&profiled) == ["sampled"],
         "{:?}",
         profiled.ran
     );
